@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from typing import TypeVar
+from urllib.parse import urljoin
 
 import msgspec
 from msgspec import Struct
@@ -53,7 +54,8 @@ class Repository:
             response = self._session.request("list its tags", "GET", page, (200,) if seen else (200, 404))
             seen.add(page)
             found += (self._decoded(response, _Tags).tags or []) if response.ok else []
-            page = response.links.get("next", {}).get("url", "")
+            link = response.links.get("next", {}).get("url", "")
+            page = link and urljoin(response.url, link)
         return found
 
     def manifest(self, reference: str) -> Manifest | None:
@@ -159,7 +161,7 @@ class Repository:
     def _location(self, response: Response) -> str:
         if "Location" not in response.headers:
             raise RegistryError(f"{self.address} does not say where to upload", hint="check its proxy")
-        return response.headers["Location"]
+        return urljoin(response.url, response.headers["Location"])
 
     def _decoded(self, response: Response, kind: type[T]) -> T:
         try:

@@ -45,13 +45,23 @@ def patiently(work: Callable[[], T], stop: Stop, attempts: int = MOST_ATTEMPTS) 
     )(work)
 
 
+class _Http(requests.Session):
+    def rebuild_auth(self, prepared_request: PreparedRequest, response: Response) -> None:
+        """Drops the login at a redirect to another host. requests would then add one from ~/.netrc."""
+        if self.leaves(response.url, str(prepared_request.url)):
+            prepared_request.headers.pop("Authorization", None)
+
+    def leaves(self, start: str, url: str) -> bool:
+        return bool(self.should_strip_auth(start, url))  # type: ignore[no-untyped-call]
+
+
 class Session:
     def __init__(self, address: Address, stop: Stop, *, actions: str) -> None:
         self.address = address
         self.login: Login | None = None
         """The one that last worked."""
         self._stop = stop
-        self._http = requests.Session()
+        self._http = _Http()
         self._scopes = {f"repository:{address.path}:{actions}"}
         self._authorization = ""
 
@@ -93,8 +103,7 @@ class Session:
         self, method: str, url: str, authorization: str, *, for_token: bool = False, **options: Any
     ) -> Response:
         def authorize(request: PreparedRequest) -> PreparedRequest:
-            # requests itself drops the header when it follows a redirect to another host.
-            if authorization and (url.startswith(f"{self.address.origin}/") or for_token):
+            if authorization and (for_token or not self._http.leaves(self.address.origin, str(request.url))):
                 request.headers["Authorization"] = authorization
             return request
 
@@ -114,9 +123,14 @@ class Session:
 
     def _challenge(self, response: Response) -> str | None:
         """ECR and Artifact Registry can refuse with none, and give it at the API's root."""
-        if "WWW-Authenticate" not in response.headers:
-            response = self._send("GET", f"{self.address.origin}/v2/", "")
-        return response.headers.get("WWW-Authenticate")
+        return self._own_challenge(response) or self._own_challenge(
+            self._send("GET", f"{self.address.origin}/v2/", "")
+        )
+
+    def _own_challenge(self, response: Response) -> str | None:
+        """A challenge says where to send the login, so that of another host does not count."""
+        is_foreign = self._http.leaves(self.address.origin, response.url)
+        return None if is_foreign else response.headers.get("WWW-Authenticate")
 
     def _answer(self, challenge: str, login: Login | None) -> str | None:
         basic = (
