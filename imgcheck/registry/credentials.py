@@ -1,10 +1,11 @@
-"""Logins for a registry: Docker's own, then the cloud's."""
+"""Logins for a registry: Docker's and podman's own, then the cloud's."""
 
 import base64
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
 from docker import auth
 from docker.errors import DockerException
@@ -12,6 +13,7 @@ from docker.errors import DockerException
 from imgcheck.errors import InfrastructureError
 from imgcheck.registry.address import Address
 
+_Entry = Mapping[str, object] | None
 _GOOGLE_SCOPE = "https://www.googleapis.com/auth/cloud-platform"
 
 
@@ -25,29 +27,59 @@ class Login:
 def logins(address: Address) -> Iterator[Login]:
     """Fetched anew each time, and each only if those before it were refused."""
     problem = None
-    try:
-        yield from _of_docker(address.host)
-    except (DockerException, ValueError, KeyError, AttributeError, TypeError):
-        # What a helper printed may hold a secret.
-        problem = InfrastructureError(
-            f"Docker's credentials for {address.host} cannot be read",
-            hint="check config.json in Docker's folder, and run its credential helper by hand",
-        )
+    for place, find in _stores(address):
+        try:
+            fields = {name.lower(): str(value) for name, value in (find() or {}).items() if value}
+        except (DockerException, ValueError, KeyError, AttributeError, TypeError):
+            # What a helper printed may hold a secret.
+            problem = problem or InfrastructureError(
+                f"the credentials for {address.host} cannot be read",
+                hint=f"check {place}, and run its credential helper by hand",
+            )
+            continue
+        if token := fields.get("identitytoken"):
+            yield Login("", token, is_refresh_token=True)
+        elif "username" in fields and "password" in fields:
+            yield Login(fields["username"], fields["password"])
     if address.cloud:
         yield _of_ecr(address) if address.cloud == "ecr" else _of_google(address)
     elif problem:
         raise problem
 
 
-def _of_docker(host: str) -> Iterator[Login]:
-    given = os.environ.get("DOCKER_AUTH_CONFIG")
-    for settings in (*([json.loads(given)] if given else ()), None):
-        found = auth.load_config(config_dict=settings).resolve_authconfig(host) or {}
-        fields = {name.lower(): str(value) for name, value in found.items() if value}
-        if token := fields.get("identitytoken"):
-            yield Login("", token, is_refresh_token=True)
-        elif "username" in fields and "password" in fields:
-            yield Login(fields["username"], fields["password"])
+def _stores(address: Address) -> Iterator[tuple[str, Callable[[], _Entry]]]:
+    env, host = os.environ, address.host
+    if given := env.get("DOCKER_AUTH_CONFIG"):
+        yield (
+            "DOCKER_AUTH_CONFIG",
+            lambda: auth.load_config(config_dict=json.loads(given)).resolve_authconfig(host),
+        )
+    # Given a file that is missing, the SDK reads the one at home.
+    if not (folder := env.get("DOCKER_CONFIG")) or os.access(f"{folder}/config.json", os.R_OK):
+        yield "config.json in Docker's folder", lambda: auth.load_config().resolve_authconfig(host)
+    for file in _podman_files():
+        if os.access(file, os.R_OK):
+            yield file, partial(_of_podman, file, address)
+
+
+def _podman_files() -> list[str]:
+    if named := os.environ.get("REGISTRY_AUTH_FILE"):
+        return [named]
+    runtime = os.environ.get("XDG_RUNTIME_DIR")
+    settings = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")  # noqa: PTH111
+    return [
+        f"{runtime}/containers/auth.json" if runtime else f"/run/containers/{os.getuid()}/auth.json",
+        f"{settings}/containers/auth.json",
+    ]
+
+
+def _of_podman(file: str, address: Address) -> _Entry:
+    """It can have a login for each namespace."""
+    config, name = auth.load_config(file), str(address)
+    while "/" in name and name not in config.auths:
+        name = name.rpartition("/")[0]
+    entry: _Entry = config.auths[name] if "/" in name else config.resolve_authconfig(name)
+    return entry
 
 
 def _lacks_extra(address: Address, extra: str) -> InfrastructureError:

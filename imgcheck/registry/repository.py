@@ -12,6 +12,7 @@ from msgspec import Struct
 from requests import Response
 from urllib3.exceptions import HTTPError
 
+from imgcheck.errors import InfrastructureError
 from imgcheck.registry.address import Address
 from imgcheck.registry.credentials import Login
 from imgcheck.registry.errors import RegistryError, Unavailable
@@ -83,9 +84,11 @@ class Repository:
         """A fresh login that may push here, as an upload that is begun and dropped shows."""
         self._session.forget_login()
         begun = self._session.request("take an upload", "POST", "blobs/uploads/", (202,))
-        with suppress(RegistryError):
+        login = self._session.login
+        # Dropping it can take the right to delete, and a refusal makes the session try the other logins.
+        with suppress(InfrastructureError):
             self._session.once("drop an upload", "DELETE", self._location(begun), (204,))
-        return self._session.login
+        return login
 
     def log_in_to_read(self, reference: str) -> Login | None:
         self._session.forget_login()
