@@ -7,7 +7,7 @@ from imgcheck.building.caches import cache_place, cache_tag
 from imgcheck.building.job import Job
 from imgcheck.config.schema import Registry
 from imgcheck.engines.builder import Credentials, ImageStore, TransferFailed
-from imgcheck.errors import InfrastructureError
+from imgcheck.errors import ImgcheckError
 from imgcheck.model import Cell, Write
 from imgcheck.publishing.destinations import Destinations
 from imgcheck.publishing.stock import Held, Stock
@@ -78,12 +78,12 @@ class RegistryCourier:
     def _store_as_cache(self, job: Job, held: Held) -> None:
         """A cache is no reason to fail."""
         cell = job.cell
-        place = self._destinations.named(
-            Registry(repository=cache_place(job)), "cache.at", cell.target, cell.variant
-        )
         try:
+            place = self._destinations.named(
+                Registry(repository=cache_place(job)), "cache.at", cell.target, cell.variant
+            )
             self._writer.store("cache", place, cache_tag(job), held.manifest, held.source)
-        except InfrastructureError as error:
+        except ImgcheckError as error:
             self._writer.remarks.append(f"the cache of {cell.id} was not written: {error.problem}")
 
 

@@ -85,8 +85,7 @@ class Tagger:
         found = self._writer.read(home, tag.name)
         found = found and self._checked(tag, home, found)
         # An index of ours whose image somebody has deleted is of no use to anyone, and is replaced.
-        parts = found.contents.manifests if found and record_of(found) else ()
-        return found if all(home.manifest(part.digest) for part in parts) else None
+        return None if found and record_of(found) and not home.has_images_of(found) else found
 
     def _checked(self, tag: Tag, home: Repository, found: Manifest) -> Manifest:
         record, release = record_of(found), self._release

@@ -37,7 +37,9 @@ class Writer:
             except TagIsImmutable:
                 # ECR refuses even the same content, as after an answer that was lost.
                 found = repository.manifest(name)
-                if found is None or (action == "move" and found.digest != manifest.digest):
+                if found is None or not repository.has_images_of(found):
+                    raise
+                if action in ("move", "cache") and found.digest != manifest.digest:
                     raise
                 return found
         self.note(Write(action=action, reference=f"{repository.address}{'@' if ':' in name else ':'}{name}"))

@@ -13,7 +13,10 @@ from imgcheck.errors import InfrastructureError
 from imgcheck.registry.address import Address
 
 _PASSING = (408, 429, 500, 502, 503, 504)
-_IMMUTABLE = re.compile(r"immutab|cannot be overwritten|ImageTagAlreadyExists", re.IGNORECASE)
+# The word can also be part of a name.
+_IMMUTABLE = re.compile(
+    r"""(?<![/'"-])immutab(?!le[/-])|cannot be overwritten|ImageTagAlreadyExists""", re.IGNORECASE
+)
 _NO_REPOSITORY = re.compile(r"NAME_UNKNOWN|does not exist in the registry|Repository .{0,300} not found")
 
 

@@ -74,6 +74,9 @@ class Repository:
             raise RegistryError(f"{self.address} has lost {reference}", hint="run this again")
         return found
 
+    def has_images_of(self, index: Manifest) -> bool:
+        return all(self.manifest(each.digest) for each in index.contents.manifests)
+
     def labels(self, image: Manifest) -> dict[str, str]:
         if (config := image.contents.config) is None:
             return {}

@@ -1,0 +1,21 @@
+from types import SimpleNamespace
+from unittest.mock import Mock
+
+from imgcheck.config.schema import Cache
+from imgcheck.errors import UsageError
+from imgcheck.pipeline.courier import RegistryCourier
+from imgcheck.publishing.writer import Writer
+from imgcheck.stopping import Stop
+
+
+def test_a_cache_whose_name_lacks_a_host_does_not_fail_a_cell_that_was_pushed():
+    stock, writer = Mock(homes=lambda _: [Mock()]), Writer(print, dry_run=False)
+    destinations = Mock(named=Mock(side_effect=UsageError("it is not the name of a repository", hint="")))
+    job = SimpleNamespace(
+        cell=SimpleNamespace(id="app", target="app", variant="dev"),
+        target=SimpleNamespace(cache=Cache(type="registry", at="acme/cache")),
+        writes_cache=True,
+    )
+    courier = RegistryCourier(Mock(), stock, destinations, writer, lambda _: None)
+    assert courier.deliver(job, "tag", Stop(), with_cache=True) == stock.adopt().reference
+    assert writer.remarks == ["the cache of app was not written: it is not the name of a repository"]
