@@ -8,7 +8,6 @@ from pathlib import Path
 from msgspec import Struct
 
 from imgcheck.arch import ARCHES, find_arch
-from imgcheck.engines.engine import Engine
 
 _BINFMT = Path("/proc/sys/fs/binfmt_misc")
 
@@ -19,11 +18,19 @@ class Abilities(Struct, frozen=True, kw_only=True):
     starts_itself: bool = False
     """Whether the first build will start it."""
 
+    @property
+    def unemulated(self) -> set[str]:
+        """Empty if nothing is known."""
+        lacking = {name for name, arch in ARCHES.items() if arch.platform not in self.platforms}
+        return lacking if self.platforms else set()
 
-def abilities_of(engine: Engine, builder: str) -> Abilities:
-    if engine.name != "docker":
-        own = {arch.platform for arch in find_arch(engine.builder.platform).runs}
-        return Abilities(platforms=frozenset(own | registered(_BINFMT)))
+
+def of_this_machine(platform: str) -> Abilities:
+    own = {arch.platform for arch in find_arch(platform).runs}
+    return Abilities(platforms=frozenset(own | registered(_BINFMT)))
+
+
+def of_buildx(builder: str) -> Abilities:
     done = subprocess.run(
         ["docker", "buildx", "inspect", f"--builder={builder}"], capture_output=True, check=False
     )

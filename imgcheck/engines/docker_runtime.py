@@ -28,8 +28,9 @@ _NO_SUCH_PATH = re.compile(r"not a directory|too many links")
 
 
 class DockerRuntime:
-    def __init__(self, client: DockerClient, info: Mapping[str, Any]) -> None:
+    def __init__(self, client: DockerClient, info: Mapping[str, Any], unemulated: set[str]) -> None:
         self._api: Any = client.api
+        self.unemulated = unemulated
         self.arch: str = info["Architecture"]
         self.is_local = self._api.base_url.startswith("http+docker://local")
         offers_one = "nvidia" in info.get("Runtimes", {}) or info.get("DiscoveredDevices")
@@ -138,10 +139,10 @@ class _Container:
                 self._api._raise_for_status(response)
                 yield response.iter_content(_CHUNK)
 
-    def link_target(self, path: str) -> str | None:
+    def resolve(self, path: str) -> str | None:
         with self._request("HEAD", "archive", path=path) as response:
             described = response.headers.get("X-Docker-Container-Path-Stat")
-        return str(json.loads(base64.b64decode(described))["linkTarget"]) if described else None
+        return str(json.loads(base64.b64decode(described))["linkTarget"] or path) if described else None
 
     def add(self, tar: bytes) -> None:
         self._api.put_archive(self._name, "/", tar)

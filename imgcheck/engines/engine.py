@@ -7,7 +7,8 @@ from functools import cache, partial
 from msgspec import Struct
 
 from imgcheck.arch import find_arch
-from imgcheck.engines import docker_engine, docker_leftovers
+from imgcheck.engines import abilities, docker_engine, docker_leftovers
+from imgcheck.engines.abilities import Abilities
 from imgcheck.engines.builder import Builder, ImageStore
 from imgcheck.engines.buildx import Buildx
 from imgcheck.engines.containers import leftovers as containers_leftovers
@@ -36,6 +37,8 @@ class Engine(Struct, frozen=True, kw_only=True):
     """Its own."""
     builder_for: Callable[[str], Builder]
     """That of an architecture. One that is configured but missing raises, so that only its cells fail."""
+    abilities: Callable[[str], Abilities]
+    """Those of the builder of that name."""
     images: ImageStore
     runtime: Runtime
     leftovers: Callable[[], Iterable[Leftover]]
@@ -60,10 +63,12 @@ def connect(name: str | None = None, *, to_build: bool, builders: Mapping[str, s
 def _docker(to_build: bool, builders: Mapping[str, str]) -> Engine:
     context, host = docker_engine.current_context()
     client, info = docker_engine.open_client(context, host)
-    if to_build:
-        docker_engine.demand_buildx()
     # A context's name is also that of its engine's own builder. Any other builder, which CI
     # often makes the current one, sees no local parent and has to send each image back.
+    abilities_of = cache(abilities.of_buildx)
+    able = abilities_of(context) if to_build else Abilities()
+    if to_build and not able.platforms:
+        docker_engine.demand_buildx()
     own, images = Buildx(context, find_arch(info["Architecture"]).platform), DockerImages(client)
     return Engine(
         name="docker",
@@ -73,8 +78,9 @@ def _docker(to_build: bool, builders: Mapping[str, str]) -> Engine:
         builder_for=cache(
             lambda arch: docker_engine.named_builder(builders.get(arch, context), arch, own, images)
         ),
+        abilities=abilities_of,
         images=images,
-        runtime=DockerRuntime(client, info),
+        runtime=DockerRuntime(client, info, able.unemulated),
         leftovers=partial(docker_leftovers.leftovers, client),
         jobs=_jobs(info["NCPU"], info["MemTotal"]),
     )
@@ -97,6 +103,7 @@ def _of_tool(tool: Tool, builders: Mapping[str, str]) -> Engine:
         storage=str(tool.storage),
         builder=own,
         builder_for=builder_for,
+        abilities=lambda _: abilities.of_this_machine(own.platform),
         images=images,
         runtime=PodmanRuntime(tool) if tool.name == "podman" else BuildahRuntime(tool),
         leftovers=partial(containers_leftovers.leftovers, tool, images),
@@ -105,4 +112,6 @@ def _of_tool(tool: Tool, builders: Mapping[str, str]) -> Engine:
 
 
 def _jobs(cores: int, memory: int) -> int:
-    return max(1, min(max(2, cores), round(memory / _BYTES_FOR_A_BUILD), 16))
+    """A build often waits for the network or the disk, so a core gets two if memory is to spare."""
+    room = round(memory / _BYTES_FOR_A_BUILD)
+    return max(1, min(max(2, cores, min(2 * cores, room // 2)), room, 16))

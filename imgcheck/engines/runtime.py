@@ -103,8 +103,8 @@ class Container(Protocol):
     def fetch(self, path: str) -> AbstractContextManager[Iterator[bytes] | None]:
         """A tar of what lies at `path`, or None if nothing does. A last symlink is not followed."""
 
-    def link_target(self, path: str) -> str | None:
-        """The full path that a symlink ends at, through any others."""
+    def resolve(self, path: str) -> str | None:
+        """`path`, or where it ends if it is a symlink. None if it is missing, or if that cannot be told."""
 
     def add(self, tar: bytes) -> None: ...
 
@@ -122,6 +122,10 @@ class Runtime(Protocol):
 
     @property
     def is_local(self) -> bool: ...
+
+    @property
+    def unemulated(self) -> set[str]:
+        """The architectures whose programs it is known to refuse. Whoever finds another adds it."""
 
     def inspect(self, image: str) -> ImageFacts | None: ...
 

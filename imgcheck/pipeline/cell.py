@@ -27,6 +27,8 @@ from imgcheck.stopping import Cancelled, Stop, TimedOut
 from imgcheck.verifying.architecture import Residue
 from imgcheck.verifying.verify import check_names, verify
 
+_AFTER_THE_STEPS = ("exporting ", "check: ", "pushing")
+
 
 class Courier(Protocol):
     """Moves images between the engine and a registry. Each method returns the image's reference."""
@@ -81,7 +83,8 @@ class CellRun:
         self._size: int | None = None
         self._timings = Timings()
         self._fetched = False
-        self.is_built = False
+        self.is_building = True
+        """Whether its own steps may still run, which are what needs the cores and the memory."""
         self._archive = options.export / f"{job.cell.id}.tar" if options.export else None
 
     def run(self, cancelled: threading.Event, *, is_parent: bool) -> CellResult:
@@ -157,12 +160,10 @@ class CellRun:
             if attempts.count < MOST_ATTEMPTS and self._shop.engine.runtime.inspect(self._tag) is None:
                 note("the image was removed from the engine as it was built, so it is built again")
                 continue
-            self.is_built = True
             try:
                 self._verify(log, stop, apt.FILE_NAME if attempts.hardened else None)
                 break
             except Residue as residue:
-                self.is_built = False
                 attempts.give_up_hardening(
                     f"a step copied apt's settings to {residue}, so hardening is left out"
                 )
@@ -201,5 +202,6 @@ class CellRun:
             )
 
     def _step(self, text: str) -> None:
+        self.is_building = not text.startswith(_AFTER_THE_STEPS)
         self._timings.enter(text)
         self._progress.step(self._job.cell.id, self._redact.text(text))

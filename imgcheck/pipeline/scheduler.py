@@ -22,7 +22,7 @@ def run_jobs(
 ) -> RunResult:
     """`jobs` has parents before their children."""
     start, started = time.monotonic(), now()
-    # Checks mostly wait for containers, so by default they keep no other cell from building.
+    # Exports and checks mostly wait, so by default they keep no other cell from building.
     most_builds, most_cells = options.jobs or engine.jobs, options.jobs or 2 * engine.jobs
     # Of all jobs, since a child's log can show what its parent kept.
     redact = Redactor.of(source for job in jobs for source in secret_sources(job.target, job.home).values())
@@ -33,7 +33,7 @@ def run_jobs(
     results: dict[str, CellResult] = {}
 
     def has_room() -> bool:
-        return len(running) < most_cells and sum(not cell.is_built for cell in running.values()) < most_builds
+        return len(running) < most_cells and sum(cell.is_building for cell in running.values()) < most_builds
 
     def finish(result: CellResult) -> None:
         results[result.id] = result

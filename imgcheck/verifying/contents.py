@@ -17,6 +17,8 @@ def check_file(subject: Subject, check: Check) -> None:
         if subject.stat(path, follow=False):
             raise Failed(f"{path} exists")
         return
+    if check.mode is None and not check.expect and not check.reject and subject.surely_has(path):
+        return
     if not (found := subject.stat(path)):
         link = subject.stat(path, follow=False)
         raise Failed(f"{path} links to {link.linkname}, which is missing" if link else f"{path} is missing")

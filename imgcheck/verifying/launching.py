@@ -9,12 +9,11 @@ from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import TypeVar
-from weakref import WeakKeyDictionary
 
 from msgspec import structs
 
 from imgcheck.config.checks import Check
-from imgcheck.engines.runtime import Container, Launch, NotStarted, Runtime
+from imgcheck.engines.runtime import Container, Launch, NotStarted
 from imgcheck.engines.tars import members
 from imgcheck.stopping import Once
 from imgcheck.verifying.elf import arch_of
@@ -31,8 +30,6 @@ _NEVER_STARTED = re.compile(
 _WRONG_FORMAT = "exec format error"
 _PLAIN_COMMAND = re.compile(r"[\w./-]+(?: +[\w./=:,+@%-]+)*")
 _EMULATE = "register qemu with the kernel (the package qemu-user-static does), or use a machine of that kind"
-_NOT_EMULATED: WeakKeyDictionary[Runtime, set[str]] = WeakKeyDictionary()
-"""The architectures whose programs an engine has refused, so that only the first is tried in vain."""
 _TARS = Once()
 """One copy of qemu's many megabytes serves all cells."""
 
@@ -89,21 +86,24 @@ def with_program(subject: Subject, launch: Launch, watch: Callable[[Program], T]
             return False
         return arch_of(found.head) == subject.arch.name
 
-    refused = _NOT_EMULATED.setdefault(subject.runtime, set())
-    if subject.arch.name not in refused or not needs_only_emulation():
+    arch, refused = subject.arch.name, subject.runtime.unemulated
+    qemu = shutil.which(qemu_name := f"{subject.arch.qemu}-static")
+    # What the engine is known to refuse is tried all the same, unless qemu can take its place.
+    if arch not in refused or not qemu or launch.watch_health or not needs_only_emulation():
         try:
             with _started(subject, launch, qemu=None) as program:
                 return watch(program)
         except _WrongFormat:
-            if subject.arch.name == subject.runtime.arch:
+            if arch == subject.runtime.arch:
                 raise
         if needs_only_emulation():
-            refused.add(subject.arch.name)
+            refused.add(arch)
     if launch.watch_health:
         raise CannotRun(f"a health check is a second program, which needs emulation: {_EMULATE}")
-    qemu = _qemu(subject)
+    if not qemu:
+        raise CannotRun(f"the engine does not emulate {arch} and {qemu_name} is not on PATH: {_EMULATE}")
     command = (_QEMU, "-strace", "-D", _TRACE, *_for_qemu(subject, launch.command, which))
-    with _started(subject, structs.replace(launch, command=command), qemu=qemu) as program:
+    with _started(subject, structs.replace(launch, command=command), qemu=Path(qemu)) as program:
         return watch(program)
 
 
@@ -133,13 +133,6 @@ def _started(subject: Subject, launch: Launch, *, qemu: Path | None) -> Iterator
 
 def _not_started(why: str) -> Failed:
     return (_WrongFormat if _WRONG_FORMAT in why.lower() else Failed)(f"it did not start: {why}")
-
-
-def _qemu(subject: Subject) -> Path:
-    arch, name = subject.arch.name, f"{subject.arch.qemu}-static"
-    if not (path := shutil.which(name)):
-        raise CannotRun(f"the engine does not emulate {arch} and {name} is not on PATH: {_EMULATE}")
-    return Path(path)
 
 
 def _for_qemu(

@@ -47,7 +47,12 @@ class Subject(Struct, frozen=True, kw_only=True):
             yield next(found, None)
 
     def resolved(self, path: str) -> str:
-        return self.files.link_target(path) or path
+        return self.files.resolve(path) or path
+
+    def surely_has(self, path: str) -> bool:
+        """Several times faster than `stat`, which alone can prove that a file is missing."""
+        end = self.files.resolve(path)
+        return end is not None and (end == path or self.files.resolve(end) == end)
 
     def stat(self, path: str, *, follow: bool = True) -> TarInfo | None:
         with self.open(path, follow=follow) as found:

@@ -34,8 +34,8 @@ class MountedFiles:
         with self._ask("tar", path) as answer:
             yield self._whole(answer) if answer else None
 
-    def link_target(self, path: str) -> str | None:
-        with self._ask("link", path) as answer:
+    def resolve(self, path: str) -> str | None:
+        with self._ask("resolve", path) as answer:
             return (answer and os.fsdecode(answer.read())) or None
 
     def add(self, tar: bytes) -> None:

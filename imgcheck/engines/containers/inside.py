@@ -37,13 +37,13 @@ def _answer(descriptor: int, job: str, path: str) -> None:
                 archive.extraction_filter = lambda member, _: member
                 archive.extractall("/")
             out.write(b"\n")
-        elif job == "link":
-            out.write(b"\n" + (os.fsencode(os.path.realpath(path)) if Path(path).is_symlink() else b""))
-        elif os.path.lexists(path):
+        elif not os.path.lexists(path):
+            out.write(b"absent\n")
+        elif job == "resolve":
+            out.write(b"\n" + os.fsencode(os.path.realpath(path) if Path(path).is_symlink() else path))
+        else:
             out.write(b"\n")
             _write_tar(path, out)
-        else:
-            out.write(b"absent\n")
 
 
 def _write_tar(path: str, out: io.BufferedWriter) -> None:

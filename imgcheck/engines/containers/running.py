@@ -17,6 +17,7 @@ class ToolRuntime:
     def __init__(self, tool: Tool) -> None:
         self._tool = tool
         self.arch = tool.arch.name
+        self.unemulated: set[str] = set()
         self.has_gpu = Path("/dev/nvidiactl").exists()
 
     def layers(self, image: str) -> list[Layer]:

@@ -3,15 +3,14 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache, partial
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from platformdirs import user_cache_path
 
 from imgcheck.arch import ARCHES, find_arch
 from imgcheck.config.lock import use_of
-from imgcheck.engines.abilities import Abilities, abilities_of
+from imgcheck.engines.abilities import Abilities
 from imgcheck.engines.engine import Engine, connect
 from imgcheck.errors import InfrastructureError
 from imgcheck.pipeline.checkup.findings import Finding, Status, failure, some
@@ -29,14 +28,13 @@ def engine_findings(
     own_arch = find_arch(engine.runtime.arch).name
     summary = f"{engine.name} {engine.version} on {own_arch}, for {count(engine.jobs, 'build')} at once"
     yield Finding("engine", "ok", summary)
-    abilities = cache(partial(abilities_of, engine))
     wanted = [need.spot.arch for need in project.needs] or arches
     for arch in dict.fromkeys(wanted or [own_arch]):
         needs = [need for need in project.needs if need.spot.arch == arch]
         try:
-            yield from _building(engine, arch, needs, abilities)
+            yield from _building(engine, arch, needs)
             if arch != own_arch:
-                yield from _checking(arch, needs, abilities(engine.builder.name), in_ci=in_ci)
+                yield from _checking(arch, needs, engine.abilities(engine.builder.name), in_ci=in_ci)
         except InfrastructureError as error:
             yield failure("builder", error)
     yield from _gpu(engine, project.needs, in_ci=in_ci)
@@ -64,11 +62,9 @@ def _space(folder: Path, purpose: str, advice: str) -> Finding:
     return Finding("disk", "failed" if free < NO_BYTES else "warning", summary, f"free some space; {advice}")
 
 
-def _building(
-    engine: Engine, arch: str, needs: Sequence[Need], abilities: Callable[[str], Abilities]
-) -> Iterator[Finding]:
+def _building(engine: Engine, arch: str, needs: Sequence[Need]) -> Iterator[Finding]:
     builder = engine.builder_for(arch)
-    able = abilities(builder.name)
+    able = engine.abilities(builder.name)
     about = f"{arch} is built by {builder.name}"
     if able.trouble:
         fix = f"`docker buildx inspect --bootstrap {builder.name}` starts it, or says why not"
