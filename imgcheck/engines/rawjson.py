@@ -16,7 +16,12 @@ MOST_STEPS = 2000
 """Beyond this many, the oldest step is forgotten: one that has ended, if there is one."""
 OPTIONAL_STEPS = ("importing cache manifest from ",)
 """Steps whose failure a build carries on from."""
+CLIPPED = "[output clipped, log limit "
+"""Starts the line that BuildKit puts where it drops output."""
 
+_TAIL_BYTES = 256 * 1024
+"""So much of a clipped stream's end comes when its step is over, from BuildKit 0.10 on."""
+_FIRST_WORD = re.compile(rb"\A\S+")
 _OPENING = re.compile(rb'\{\s*(?:"(?:vertexes|statuses|logs|warnings)"|\}$)')
 
 
@@ -65,6 +70,8 @@ class _Step:
         self.completed: datetime | None = None
         self.seconds = 0.0
         self.partial: dict[int, bytes] = {}
+        self.in_cut_word: dict[int, bool] = {}
+        """For each stream that has been clipped."""
         self.transfers: set[str] = set()
 
     def say(self, text: bytes) -> bytes:
@@ -79,7 +86,15 @@ class _Step:
 
     def write(self, chunk: _Output) -> Iterator[bytes]:
         self.advance(chunk.timestamp)
-        *lines, rest = (self.partial.pop(chunk.stream, b"") + (chunk.data or b"")).split(b"\n")
+        data = chunk.data or b""
+        # Clipping cuts at any byte, and half of a secret would get past whoever redacts it.
+        if chunk.stream in self.in_cut_word and (self.in_cut_word[chunk.stream] or len(data) == _TAIL_BYTES):
+            data = _FIRST_WORD.sub(b"", data)
+            self.in_cut_word[chunk.stream] = not data
+        *lines, rest = (self.partial.pop(chunk.stream, b"") + data).split(b"\n")
+        if len(lines) > 1 and not rest and lines[-1].startswith(CLIPPED.encode()):
+            lines[-2] = _FIRST_WORD.sub(b"", lines[-2][::-1])[::-1]
+            self.in_cut_word[chunk.stream] = True
         if len(rest) > LONGEST_LINE:
             # Between words if possible, so that a secret stays in one piece for whoever redacts it.
             cut = max(rest.rfind(b" "), rest.rfind(b"\r")) + 1 or len(rest)

@@ -112,3 +112,21 @@ def test_running_and_failed_steps_are_known():
 def test_long_step_outlives_many_short_ones():
     short = [ended(str(number)) for number in range(MOST_STEPS + 1)]
     assert render([began("a"), wrote("a", b"o"), *short, wrote("a", b"k\n")])[-1] == "#1 1.250 ok"
+
+
+CLIPPED = b"\n[output clipped, log limit 200KiB/s reached]\n"
+TAIL = b"ter2 b\n".ljust(256 * 1024, b"\n")
+
+
+@pytest.mark.parametrize(
+    "chunks",
+    [
+        pytest.param([b"a hun" + CLIPPED, b"ter2 b\n"], id="resumed"),
+        pytest.param([b"a hu", b"n" + CLIPPED, b"te", b"r2 b\n"], id="in-pieces"),
+        pytest.param([b"a hun" + CLIPPED, b"\n", TAIL], id="tail"),
+    ],
+)
+def test_a_word_that_clipping_cut_is_dropped_since_no_secret_is_known_by_its_half(chunks):
+    lines = render([began("a"), *(wrote("a", chunk) for chunk in chunks)])
+    said = [text for line in lines[1:] if (text := line.removeprefix("#1 1.250").strip())]
+    assert said == ["a", CLIPPED.decode().strip(), "b"]
