@@ -7,6 +7,7 @@ from typing import BinaryIO
 from msgspec.structs import replace
 
 from imgcheck.config.diagnoses import Diagnosis
+from imgcheck.engines.rawjson import CLIPPED
 from imgcheck.model import Verdict
 from imgcheck.triage import timeouts, wording
 from imgcheck.triage.cause import Reading
@@ -109,6 +110,9 @@ def _read(step: Step, lines: list[Line]) -> Verdict:
             else _verdict(MEMORY, "the step was killed (status 137)", last)
         )
     verdict = _caused(reading, step)
+    clipped = bool(lines) and lines[-1].text.startswith(CLIPPED)
+    if clipped and verdict and verdict.retry:
+        verdict = None  # The step printed more, so it may have outlived the fault.
     crashed = verdict.kind == CRASH.kind if verdict else _BY_STATUS.get(step.status or 0) is CRASH
     if crashed and step.emulated:
         return _verdict(EMULATOR, exited, last)
@@ -121,6 +125,8 @@ def _read(step: Step, lines: list[Line]) -> Verdict:
     if step.complaint:
         return _verdict(UNEXPLAINED, step.complaint.text, last)
     unexplained = verdict is None or verdict.kind == "unknown"
+    if unexplained and clipped:
+        return _verdict(UNEXPLAINED, "BuildKit clipped the end of the step's output", last)
     said = reported_error(lines, from_process=step.ran) if step.status not in _SIGNALLED else None
     if unexplained and said:
         return _verdict(REPORTED, said.text.strip(), [*lines[lines.index(said) :][:LAST_LINES], *error])

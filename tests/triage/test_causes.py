@@ -252,3 +252,19 @@ def test_index_warning_counts_alone_only_where_the_log_is_cut_off(ending, blame)
 )
 def test_command_is_read_from_the_error_if_the_step_has_no_heading(command, blame):
     assert judge(f"{CURL}\nsh: 1: zzz: not found\nERROR: {exit_error(command, 127)}\n").blame == blame
+
+
+CLIPPED = "\n[output clipped, log limit 1MiB reached]\n"
+
+
+@pytest.mark.parametrize(
+    ("output", "blame"),
+    [
+        pytest.param(CURL + CLIPPED, "unknown", id="outlived"),
+        pytest.param("probe: error: no frobnicator" + CLIPPED, "unknown", id="not-the-last-words"),
+        pytest.param(COMPILER + CLIPPED, "code", id="lasting"),
+        pytest.param("Compiling" + CLIPPED + CURL, "transient", id="the-end-arrives"),
+    ],
+)
+def test_where_a_clipped_log_stops_is_not_where_its_step_ended(output, blame):
+    assert judge(plain(("./build", output), status=28)).blame == blame
