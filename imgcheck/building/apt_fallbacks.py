@@ -81,6 +81,8 @@ class AptWatch:
 
 def with_fresh_indexes(tactics: Tactics, steps: Sequence[Step], failed: Step | None) -> Tactics:
     """A cached `apt-get update` would make every retry fail alike."""
-    earlier = leading_to(steps, failed.line) if failed else set()
+    # A stage that is only copied from, or mounted, has indexes of its own.
+    inherited = [step if step.keyword == "FROM" else structs.replace(step, uses=()) for step in steps]
+    earlier = leading_to(inherited, failed.line) if failed else set()
     updates = [step.line for step in steps if step.line in earlier and _UPDATES.search(step.text)]
     return structs.replace(tactics, fresh_from=max(updates, default=0), nonce=secrets.token_hex(4))
