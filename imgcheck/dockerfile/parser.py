@@ -115,9 +115,18 @@ def is_heredoc(word: str) -> bool:
 
 
 def _directives(lines: list[str]) -> dict[str, str]:
+    """BuildKit seeks `syntax` and `check` in a pass of their own, which allows a shebang but no indent."""
+    parsed = _leading_directives(enumerate(map(str.strip, lines), 1))
+    skipped = 1 if lines[0].startswith("#!") else 0
+    sought = _leading_directives(enumerate(map(str.rstrip, lines[skipped:]), 1 + skipped))
+    sought.pop("escape", None)
+    return sought | {name: value for name, value in parsed.items() if name == "escape"}
+
+
+def _leading_directives(lines: Iterator[tuple[int, str]]) -> dict[str, str]:
     found: dict[str, str] = {}
-    for number, line in enumerate(lines, 1):
-        if not (match := _DIRECTIVE.fullmatch(line.strip())):
+    for number, line in lines:
+        if not (match := _DIRECTIVE.fullmatch(line)):
             break
         name, value = match[1].lower(), match[2].strip()
         if name in found:

@@ -1,6 +1,7 @@
 """Follows a Dockerfile from one stage back through all that it uses, as BuildKit would for one cell."""
 
 import csv
+import hashlib
 import json
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -8,7 +9,7 @@ from typing import TypeVar
 
 from msgspec import Struct, structs
 
-from imgcheck.dockerfile.expansion import UNKNOWN, Lookup
+from imgcheck.dockerfile.expansion import UNKNOWN, Lookup, split_words
 from imgcheck.dockerfile.parser import (
     Dockerfile,
     DockerfileError,
@@ -26,6 +27,7 @@ T = TypeVar("T")
 
 _DOCKERS_SYNTAX = re.compile(r"(?:^|/)docker/dockerfile(?:-upstream)?(?:[:@]|$)")
 _READ_BY_THE_ENGINE = re.compile(r"BUILDKIT_|SOURCE_DATE_EPOCH$")
+_FAILS_ON_WARNINGS = re.compile(r"(?i)\berror\s*=\s*[t1]")
 _URL = re.compile(r"(?:https?|git|ssh)://")
 
 
@@ -82,7 +84,7 @@ def _union(groups: list[tuple[T, ...]]) -> tuple[T, ...]:
 
 
 def _familiar(image: str) -> str:
-    return re.sub(r"^docker\.io/(?:library/)?|:latest$", "", image).lower()
+    return re.sub(r"^(?:(?:index\.)?docker\.io/)?(?:library/(?=[^/]+$))?|:latest$", "", image).lower()
 
 
 def _platform_args(prefix: str, platform: str) -> dict[str, str]:
@@ -147,11 +149,13 @@ class _Walk:
         else:
             directives = sorted(self._dockerfile.directives.items())
             opening = [Step(line=1, keyword=name, text=f"# {name}={value}") for name, value in directives]
+        self._globals.read("SOURCE_DATE_EPOCH")  # The engine does, with or without a stage that declares it.
         declared, passed = self._globals.in_use()
         if "TARGETSTAGE" in self._dockerfile.text:
             declared.append(Step(line=final.start.line, keyword="FROM", text=f"AS {wanted or final.name}"))
+        reached = [step for state in self._finished for step in state.steps]
         return Recipe(
-            steps=(*opening, *declared, *(step for state in self._finished for step in state.steps)),
+            steps=(*opening, *declared, *reached, *self._linted()),
             args=frozenset(self._args | passed),
             sources=tuple(self._sources),
             contexts=frozenset(source.context for source in self._sources if source.context),
@@ -162,6 +166,14 @@ class _Walk:
             triggers=triggers,
             doubts=tuple(self._doubts),
         )
+
+    def _linted(self) -> list[Step]:
+        """Where warnings fail a build, so can a comment, a keyword's case or a stage that is not reached."""
+        check = self._dockerfile.directives.get("check", "")
+        if not _FAILS_ON_WARNINGS.search(self._question.args.get("BUILDKIT_DOCKERFILE_CHECK", check)):
+            return []
+        digest = hashlib.sha256(self._dockerfile.text.encode(errors="surrogateescape")).hexdigest()
+        return [Step(line=1, keyword="The text", text=digest)]
 
     def _expand(self, instruction: Instruction, word: str, lookup: Lookup) -> str:
         return expand_at(instruction.line, word, lookup, self._dockerfile.escape)
@@ -200,7 +212,7 @@ class _Walk:
         context = self._contexts.get(_familiar(image))
         if context and context in self._question.images:
             state.base = Base(self._question.images[context], platform)
-            self._origins.append(Origin(state.base, Mention(context, start, written)))
+            self._stand_on(Origin(state.base, Mention(context, start, written)), start.line)
         elif context:
             self._mentions.append(Mention(context, start, written))
             self._sources.append(Source(line=start.line, verb="FROM", context=context))
@@ -208,14 +220,19 @@ class _Walk:
         elif earlier := self._stage(image, before=stage):
             parent = self._visit(earlier)
             state.base, state.env, triggers = parent.base, dict(parent.env), parent.triggers
-            origin, uses = f"#{parent.number}", [parent.label]
+            # Here alone, BuildKit takes a stage's name with capitals for an image's, and refuses it.
+            origin = f"#{parent.number}" + ("" if image.islower() else f" {image}")
+            uses = [parent.label]
         elif state.base:
-            self._origins.append(Origin(state.base, Mention(image, start, written)))
-            if "onbuild" in image.lower():
-                self._widen(start.line, f"{image} may copy files through ONBUILD", [None])
-                self._args.update(self._question.args)
+            self._stand_on(Origin(state.base, Mention(image, start, written)), start.line)
         _record(state, start, [*(flag.value for flag in start.flags), origin], uses)
         return state, triggers
+
+    def _stand_on(self, origin: Origin, line: int) -> None:
+        self._origins.append(origin)
+        if "onbuild" in origin.base.image.lower():
+            self._widen(line, f"{origin.base.image} may copy files through ONBUILD", [None])
+            self._args.update(self._question.args)
 
     def _follow(self, state: _State, instruction: Instruction, *, inherited: bool) -> None:
         flags = {flag.start: flag.value for flag in instruction.flags}
@@ -234,7 +251,11 @@ class _Walk:
                 self._mentions += [] if inherited else [Mention(context, instruction, flag)]
             elif stage:
                 used = self._visit(stage)
-                flags[flag.start] = flags[flag.start].replace(f"from={name}", f"from=#{used.number}")
+                if stage.start.line > instruction.line:
+                    raise DockerfileError(instruction.line, f"the stage {stage.label} is used above its FROM")
+                # In a mount, BuildKit takes a number for an image's name.
+                if instruction.keyword != "RUN" or not name.isdecimal():
+                    flags[flag.start] = flags[flag.start].replace(f"from={name}", f"from=#{used.number}")
                 uses.append(used.label)
             elif name not in ("", "scratch") and not inherited:
                 self._origins.append(
@@ -246,9 +267,9 @@ class _Walk:
             case "ARG":
                 rest = " ".join(self._declare(state, instruction))
             case "ENV":
-                rest = " ".join(self._set(state, instruction))
+                rest = self._joined(self._set(state, instruction), instruction)
             case "LABEL":
-                rest = " ".join(assignments(instruction, self._dockerfile.escape))
+                rest = self._joined(assignments(instruction, self._dockerfile.escape), instruction)
             case "ONBUILD":
                 state.triggers.append(instruction.rest + instruction.heredocs)
             case "COPY" | "ADD":
@@ -267,6 +288,11 @@ class _Walk:
                         path = fields.get("source", ".")
                         self._read(Source(line=instruction.line, verb="RUN", context=context, path=path))
         _record(state, instruction, [*flags.values(), rest + instruction.heredocs], uses)
+
+    def _joined(self, pairs: list[str], instruction: Instruction) -> str:
+        """`A b c=d` sets one name and `A=b c=d` two, so the first stays as it is written."""
+        text = " ".join(pairs)
+        return text if split_words(text, self._dockerfile.escape) == pairs else instruction.rest
 
     def _stage_at(self, index: str, instruction: Instruction) -> Stage:
         if len(index) > 9 or int(index) >= len(self._stages):

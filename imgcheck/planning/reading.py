@@ -56,7 +56,7 @@ class InputReader:
         finder = FeedFinder(self.checkout, target)
         args = evaluate_args(target.args, name, arch, variant, self.run, lambda path: finder.find(path).text)
         dockerfile = finder.find(target.dockerfile).path
-        recipe, unreadable = self._recipe(finder, target, args, arch, variant)
+        recipe, unreadable = self._recipe(finder, name, target, args, arch, variant)
         sources = recipe.sources if recipe else [_everything(each) for each in (None, *target.folders)]
         finder.add_sources(sources, dockerfile)
         finder.add_declared()
@@ -104,7 +104,7 @@ class InputReader:
         )
 
     def _recipe(
-        self, finder: FeedFinder, target: Target, args: dict[str, Arg], arch: str, variant: str
+        self, finder: FeedFinder, name: str, target: Target, args: dict[str, Arg], arch: str, variant: str
     ) -> tuple[Recipe | None, str | None]:
         """The Dockerfile as this cell reads it. Without a recipe, every file and argument counts."""
         place = finder.find(target.dockerfile)
@@ -114,14 +114,16 @@ class InputReader:
             finder.doubts.append(f"{target.dockerfile} {reason}, so its whole context counts")
             finder.add_whole("Dockerfile", target.dockerfile, "holds the Dockerfile", Role.DECLARED)
             return None, None
-        values = tuple((name, arg.value) for name, arg in args.items())
+        values = tuple((each, arg.value) for each, arg in args.items())
         triggers = tuple(
             (context, self.inputs(parent, arch, variant).triggers)
             for context, parent in target.parents.items()
         )
+        config = self.config
+        native = arch in config.builders or arch in config.runners or bool(config.own_runner(name, arch))
         try:
             contexts, images = tuple(target.contexts), tuple(target.images.items())
-            recipe = _resolve(place.text, values, arch, target.stage, contexts, images, triggers)
+            recipe = _resolve(place.text, values, arch, target.stage, contexts, images, triggers, native)
         except UnknownStageError as error:
             hint = suggest(target.stage or "", error.known)
             raise UsageError(f"{place.path} has no stage {target.stage!r}", hint=hint) from None
@@ -184,7 +186,9 @@ def _resolve(
     contexts: tuple[str, ...],
     images: Pairs,
     triggers: tuple[tuple[str, tuple[str, ...]], ...],
+    native: bool,
 ) -> Recipe:
+    """`native` is whether the configuration gives the cell a machine, which may be of its architecture."""
     question = Question(
         platform=ARCHES[arch].platform,
         args=dict(args),
@@ -194,5 +198,6 @@ def _resolve(
         images=dict(images),
     )
     # The plan may be built on another machine than this one, and its keys must hold there.
-    builders = dict.fromkeys(("linux/amd64", "linux/arm64", host_arch().platform))
+    own = [question.platform] if native else []
+    builders = dict.fromkeys(("linux/amd64", "linux/arm64", *own, host_arch().platform))
     return resolve(_parse(text), question, list(builders))

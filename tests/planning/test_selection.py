@@ -40,6 +40,9 @@ CASES = [
     case("onbuild-never-fired", "ONBUILD COPY src /", "", "src/a.c"),
     case("context", "COPY a.c /", "src/a.c", "a.c", 'context = "src"'),
     case("named", "COPY --from=n d.md /", "docs/d.md", "docs/e.md d.md", 'contexts.n = "docs"'),
+    case("long-name", "FROM library/n", "docs/d.md", "src/a.c", 'contexts.n = "docs"'),
+    case("longest-name", "FROM index.docker.io/library/n", "docs/d.md", "src/a.c", 'contexts.n = "docs"'),
+    case("onbuild-context", "FROM n", "src/a.c", "", 'contexts.n = "docker-image://node:onbuild"'),
     case("unused-context", "RUN true", "", "docs/d.md", 'contexts.n = "docs"'),
     case("ignored", "COPY . /", "docs/d.md", "README.md", files={".dockerignore": "*.md"}),
     case("brought-back", "COPY . /", "src/a.c", "src/b.md", files={".dockerignore": "src\n!src/a.c"}),
@@ -172,6 +175,50 @@ def test_an_ignore_rule_selects_only_if_it_changes_what_is_copied(app, imgcheck,
 def test_only_a_change_of_meaning_in_the_dockerfile_selects(app, imgcheck, dockerfile, builds):
     app.commit({"Dockerfile": dockerfile})
     assert [path for path, _ in reasons(imgcheck)] == ["Dockerfile"] * builds
+
+
+SHEBANG = "#!/usr/bin/env -S docker build . -f\n"
+STRICT = "# check=error=true\n"
+USER = "FROM a AS user\nCOPY --from=one /a /\n"
+MOUNTS = "FROM a AS one\nFROM a\nRUN --mount=from=one,target=/a true"
+
+
+@pytest.mark.parametrize(
+    ("text", "old", "new"),
+    [
+        pytest.param("FROM a\nENV A -b -c=d", "A ", "A=", id="one-variable-becomes-two"),
+        pytest.param("FROM a\nLABEL a b c=d", "a b", "a=b", id="one-label-becomes-two"),
+        pytest.param("FROM a AS one\nFROM one", "one", "One", id="from-takes-no-capitals"),
+        pytest.param(MOUNTS, "from=one", "from=0", id="a-mount-takes-no-number"),
+        pytest.param(
+            f"FROM a AS one\n{USER}FROM user", f"FROM a AS one\n{USER}", f"{USER}FROM a AS one\n", id="order"
+        ),
+        pytest.param(f"{SHEBANG}# syntax=docker/dockerfile:1.7\nFROM a", "1.7", "1.2", id="after-a-shebang"),
+        pytest.param("# syntax=docker/dockerfile:1\nFROM a", "#", " #", id="indented-directive"),
+        pytest.param(f"{STRICT}FROM a AS one", "AS", "as", id="warnings-are-errors"),
+        pytest.param("ARG SOURCE_DATE_EPOCH=1\nFROM a", "1", "2", id="epoch"),
+    ],
+)
+def test_an_edit_that_only_looks_like_layout_selects(app, imgcheck, text, old, new):
+    app.commit({"Dockerfile": text})
+    app.commit({"Dockerfile": text.replace(old, new)})
+    assert reasons(imgcheck)[0][0] == "Dockerfile"
+
+
+@pytest.mark.parametrize(("check", "builds"), [("skip=A; error=true", True), ("error=false", False)])
+def test_an_argument_decides_over_the_directive_whether_layout_counts(app, imgcheck, check, builds):
+    config = APP + f'args.BUILDKIT_DOCKERFILE_CHECK = "{check}"'
+    app.commit({"imgcheck.toml": config, "Dockerfile": f"{STRICT * (not builds)}FROM a AS one"})
+    app.commit({"Dockerfile": f"{STRICT * (not builds)}FROM a as one"})
+    assert bool(reasons(imgcheck)) == builds
+
+
+@pytest.mark.parametrize("setting", ['builders.s390x = "far"', 'ci.runners.s390x = "big"'])
+def test_a_cell_with_a_machine_of_its_own_reads_what_that_machine_would(app, imgcheck, setting):
+    config = f'arches = ["s390x"]\n{setting}\n{APP}'
+    app.commit({"imgcheck.toml": config, "Dockerfile": "FROM a\nARG BUILDARCH\nCOPY bin/$BUILDARCH /"})
+    app.commit({"bin/s390x": ""})
+    assert reasons(imgcheck) == [("bin/s390x", "copied by Dockerfile:3")]
 
 
 def test_a_dockerfile_outside_its_context_is_an_input(app, imgcheck):
