@@ -10,9 +10,9 @@ from imgcheck.adoption.project import Project, ancestors
 from imgcheck.adoption.reading import UNSET
 from imgcheck.dockerfile.ignore import dropping, ignore_patterns
 from imgcheck.dockerfile.patterns import PatternError
-from imgcheck.dockerfile.recipe import Recipe, Source
+from imgcheck.dockerfile.recipe import Recipe, Source, clamp
 from imgcheck.git.trees import Folder
-from imgcheck.planning.sources import clamp, taken
+from imgcheck.planning.sources import taken
 
 _BESIDE_A_DOCKERFILE = re.compile(r"(?i)\.dockerignore|readme.*|(?:docker-)?compose.*\.ya?ml")
 

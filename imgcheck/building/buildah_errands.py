@@ -1,5 +1,6 @@
 """The errands on podman and buildah, and what it takes for them to build what BuildKit would."""
 
+import re
 import secrets
 from pathlib import Path
 
@@ -9,9 +10,11 @@ from imgcheck.building.errands import ErrandFailed, Errands
 from imgcheck.building.filtering import copy_kept
 from imgcheck.building.job import Job
 from imgcheck.building.workshop import Workshop
+from imgcheck.config.lock import use_of
 from imgcheck.dockerfile.ignore import dropping, ignore_patterns
+from imgcheck.dockerfile.parser import Instruction
 from imgcheck.dockerfile.patterns import PatternError
-from imgcheck.dockerfile.recipe import Base, Recipe
+from imgcheck.dockerfile.recipe import Base, Recipe, Source, clamp
 from imgcheck.dockerfile.rewrite import Edit, adding_flag, naming_image
 from imgcheck.engines.builder import BuildSpec, TransferFailed
 from imgcheck.engines.containers.images import ToolImages
@@ -74,6 +77,7 @@ class BuildahErrands(Errands):
             naming_image(each.mention, self._id(self._job.locked(each.base).image, each.base.platform))
             for each in recipe.origins
         ]
+        edits += _excludes_from_the_top(recipe) if self._images.tool.excludes_from_the_top else ()
         # Before buildah 1.44 a step stays cached when a stage that it mounts changes to another cached one.
         mounting = {step.line for step in recipe.steps if step.keyword == "RUN" and step.uses}
         fresh = f"--mount=type=secret,id=imgcheck-fresh-{secrets.token_hex(4)}"
@@ -82,20 +86,19 @@ class BuildahErrands(Errands):
         ]
 
     def adapted(self, spec: BuildSpec, recipe: Recipe | None) -> BuildSpec:
-        mounted = recipe is None or any(each.verb == "RUN" and not each.context for each in recipe.sources)
-        spec = self._filtered(spec, mounted=mounted)
+        spec = self._filtered(spec, overruled=recipe is None or any(map(_overrules_ignoring, recipe.sources)))
         # No step can be kept out of the cache by itself in a Dockerfile that could not be edited.
         return structs.replace(spec, no_cache=True) if recipe is None or spec.contexts else spec
 
     def _wrapping(self, folder: Path, tag: str) -> BuildSpec:
         spec, rules = super()._wrapping(folder, tag), folder / ".dockerignore"
         spec.ignore_file.write_bytes(rules.read_bytes() if rules.is_file() else b"")
-        return self._filtered(spec, mounted=False)
+        return self._filtered(spec, overruled=False)
 
-    def _filtered(self, spec: BuildSpec, *, mounted: bool) -> BuildSpec:
-        """They mount a context with its ignored files, and miss some that `!` brings back: so, a copy."""
+    def _filtered(self, spec: BuildSpec, *, overruled: bool) -> BuildSpec:
+        """A copy of the context, if they would take ignored files or miss some that `!` brings back."""
         patterns = ignore_patterns(spec.ignore_file.read_bytes().decode(errors="surrogateescape"))
-        if patterns and (mounted or any(each.startswith("!") for each in patterns)):
+        if patterns and (overruled or any(each.startswith("!") for each in patterns)):
             try:
                 matcher = dropping(patterns)
             except PatternError as error:
@@ -110,16 +113,16 @@ class BuildahErrands(Errands):
             )
             spec, patterns = structs.replace(spec, context=copy), ()
         # Bare, since they take spaces, a byte order mark and `./` to be part of a name.
-        spec.ignore_file.write_bytes(
-            "".join(f"{each}\n" for each in patterns).encode(errors="surrogateescape")
-        )
+        # They drop a first slash, which keeps `#` from starting a comment.
+        rules = "".join(f"{'/' * each.startswith('#')}{each}\n" for each in patterns)
+        spec.ignore_file.write_bytes(rules.encode(errors="surrogateescape"))
         return spec
 
     def _id(self, image: str, platform: str) -> str:
         def fetch() -> str:
             with holding(self._shop.once.lock(("base", image)), self._stop):
                 held = None if fresh and "@" not in image else self._shop.engine.runtime.inspect(image)
-                if held and held.architecture == platform.split("/")[1]:
+                if held and use_of(image, platform).platform.split("/")[1:2] == [held.architecture]:
                     return held.id
                 try:
                     return self._images.pull_base(image, platform, self._stop)
@@ -134,3 +137,23 @@ class BuildahErrands(Errands):
         id = self._shop.once(("base", image, platform, fresh), fetch, self._stop)
         self.shown[id] = image
         return id
+
+
+def _overrules_ignoring(source: Source) -> bool:
+    """They mount a context with its ignored files, and add `--exclude` to its rules."""
+    brings_back = any(each.startswith("!") for each in source.excludes)
+    return not source.context and (source.verb == "RUN" or brings_back)
+
+
+def _excludes_from_the_top(recipe: Recipe) -> list[Edit]:
+    """Adds each pattern again, below each source. Files that select no cell would be copied otherwise."""
+    flags: dict[Instruction, list[str]] = {}
+    for source in recipe.sources:
+        if not source.copy or not (folder := clamp(source.path)):
+            continue
+        for pattern in ignore_patterns("\n".join(source.excludes)):
+            below = "!" * pattern.startswith("!") + f"{folder}/{pattern.removeprefix('!')}"
+            flags.setdefault(source.copy, []).append(
+                "--exclude=" + re.sub(r"""[\s"'\\]""", r"\\\g<0>", below)
+            )
+    return [adding_flag(copy, " ".join(added)) for copy, added in flags.items()]

@@ -1,5 +1,6 @@
 """What a Dockerfile does for one cell."""
 
+import posixpath
 from collections.abc import Sequence
 
 from msgspec import Struct
@@ -32,6 +33,8 @@ class Source(Struct, frozen=True, kw_only=True):
     wildcards: bool = False
     parents: bool = False
     excludes: tuple[str, ...] = ()
+    copy: Instruction | None = None
+    """Its COPY or ADD, unless that is a base's ONBUILD."""
 
 
 class Base(Struct, frozen=True):
@@ -83,6 +86,11 @@ class Recipe(Struct, frozen=True, kw_only=True):
     triggers: tuple[str, ...]
     """The ONBUILD instructions of the final stage."""
     doubts: tuple[Doubt, ...]
+
+
+def clamp(path: str) -> str:
+    """A source cannot leave its context: `/a` and `../a` both mean `a`."""
+    return posixpath.normpath(f"/{path}").lstrip("/")
 
 
 def leading_to(steps: Sequence[Step], line: int) -> set[int]:

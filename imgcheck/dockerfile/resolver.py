@@ -277,7 +277,7 @@ class _Walk:
                 named = instruction.flag("from")
                 reads, context = origin(named[-1].value, named[-1]) if named else (True, None)
                 if reads:
-                    self._copy(state, instruction, context)
+                    self._copy(state, instruction, context, inherited)
             case "RUN":
                 self._runs += [] if inherited else [Run(instruction, state.base)]
                 for flag in instruction.flag("mount"):
@@ -322,7 +322,7 @@ class _Walk:
             state.env.update(dict.fromkeys(state.env, UNKNOWN) if UNKNOWN in name else {name: value})
         return words
 
-    def _copy(self, state: _State, instruction: Instruction, context: str | None) -> None:
+    def _copy(self, state: _State, instruction: Instruction, context: str | None, inherited: bool) -> None:
         excludes = tuple(flag.value for flag in instruction.flag("exclude"))
         parents = any(flag.value.lower() != "false" for flag in instruction.flag("parents"))
         for written in instruction.arguments[:-1]:
@@ -339,6 +339,7 @@ class _Walk:
                         wildcards=True,
                         parents=parents,
                         excludes=() if "$" in "".join(excludes) else excludes,
+                        copy=None if inherited else instruction,
                     )
                 )
 

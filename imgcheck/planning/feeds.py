@@ -9,13 +9,13 @@ from msgspec import structs
 from imgcheck.config.schema import Target
 from imgcheck.dockerfile.ignore import dropping, ignore_patterns
 from imgcheck.dockerfile.patterns import PatternError
-from imgcheck.dockerfile.recipe import Source
+from imgcheck.dockerfile.recipe import Source, clamp
 from imgcheck.errors import UsageError, suggest
 from imgcheck.git.trees import SUBMODULE, Folder
 from imgcheck.planning.checkout import Checkout, Place
 from imgcheck.planning.inputs import Feed, Role
 from imgcheck.planning.pathfilter import path_filter
-from imgcheck.planning.sources import clamp, taken
+from imgcheck.planning.sources import taken
 
 _VERBS = {"COPY": "copied", "ADD": "added", "RUN": "mounted"}
 # These make a checked-out file differ from the blob that git identifies it by.

@@ -9,14 +9,13 @@ from imgcheck.config.args import KEY_PLACEHOLDER, Arg, RunValues, evaluate_args
 from imgcheck.config.lock import LOCK_NAME, Lock, parse_lock
 from imgcheck.config.schema import Apt, Target
 from imgcheck.dockerfile.parser import DockerfileError, parse
-from imgcheck.dockerfile.recipe import Recipe, Source, Step
+from imgcheck.dockerfile.recipe import Recipe, Source, Step, clamp
 from imgcheck.dockerfile.resolver import Question, UnknownStageError, has_dockers_syntax, resolve
 from imgcheck.errors import UsageError, suggest
 from imgcheck.planning.checkout import Checkout
 from imgcheck.planning.feeds import FeedFinder
 from imgcheck.planning.inputs import Inputs, Role, Setting, keys
 from imgcheck.planning.pins import pins_for
-from imgcheck.planning.sources import clamp
 
 Pairs = tuple[tuple[str, str], ...]
 _parse = lru_cache(maxsize=1024)(parse)

@@ -1,11 +1,11 @@
 """The files that a COPY, an ADD or a bind mount takes from a build context."""
 
-import posixpath
 import re
 from functools import lru_cache
 
 from imgcheck.dockerfile.ignore import dropping, keeping
 from imgcheck.dockerfile.patterns import Rule, matcher, name_tokens
+from imgcheck.dockerfile.recipe import clamp
 from imgcheck.git.trees import SUBMODULE, Entry, Folder, follow
 
 _WILDCARD = re.compile(r"(?:\\.|[^\\*?\[])*[*?\[]", re.DOTALL)
@@ -31,11 +31,6 @@ def taken(context: Folder, path: str, wildcards: bool, parents: bool, excludes: 
             found[place.path] = entry
     whole = found.pop("", None)
     return (whole if isinstance(whole, Folder) else context.holding({})).graft(found)
-
-
-def clamp(path: str) -> str:
-    """A source cannot leave its context: `/a` and `../a` both mean `a`."""
-    return posixpath.normpath(f"/{path}").lstrip("/")
 
 
 def _matches(context: Folder, pattern: str) -> list[str]:

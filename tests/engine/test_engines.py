@@ -7,6 +7,7 @@ from datetime import timedelta
 
 import pytest
 
+from imgcheck.arch import ARCHES
 from imgcheck.engines.engine import connect
 from imgcheck.engines.leftovers import run_registry
 from imgcheck.pipeline import pruning
@@ -71,6 +72,31 @@ def test_a_child_sees_its_parent_its_secret_and_only_the_files_that_were_planned
     assert " ***\n" in project.logs()
     assert TOKEN not in all_text(project.out)
     assert ".invalid" not in project.logs()
+
+
+def test_an_ignored_name_may_start_like_a_comment_and_a_platform_may_be_short(project):
+    short = ARCHES[HOST].platform.split("/")[1]
+    dockerfile = f"FROM <busybox> AS held\nFROM --platform={short} <busybox>\nCOPY --from=held /bin/ls /ls\n"
+    checks = "[{ file = '/app/kept' }, { file = '/app/#draft#', exists = false }]"
+    project.commit({".dockerignore": "/#*#", "#draft#": "", "kept": ""})
+    project.app(f"{dockerfile}COPY . /app\n", f"checks = {checks}")
+    (cell,) = project.build()
+    assert [check["status"] for check in cell["checks"]] == ["passed"] * 3
+
+
+@pytest.mark.parametrize("each_engine", ["podman", "buildah"], indirect=True)
+@pytest.mark.parametrize(
+    ("flags", "copied"),
+    [("--exclude=*.md", "a.c deep/b.md"), ("--exclude=./*.md --exclude=!k*", "a.c deep/b.md kept.md")],
+)
+def test_exclude_starts_at_the_source_and_brings_back_nothing_ignored(project, flags, copied):
+    names = ("a.c", "b.md", "deep/b.md", "kept.md", "key")
+    project.commit({".dockerignore": "*/key", **{f"it's src/{name}": "" for name in names}})
+    dockerfile = f"""FROM <busybox>\nCOPY {flags} ["it's src", "/app"]\n"""
+    check = f"{{ run = 'cd /app; echo $(find * -type f | sort)', expect = '^{copied}$' }}"
+    project.app(dockerfile, f"checks = [{check}]")
+    (cell,) = project.build()
+    assert cell["checks"][1]["status"] == "passed"
 
 
 def test_checks_pass_and_fail(project, each_engine):

@@ -20,14 +20,14 @@ from imgcheck.stopping import Stop
 
 class ToolImages:
     def __init__(self, tool: Tool) -> None:
-        self._tool = tool
+        self.tool = tool
 
     def tag(self, tag: str, new_tag: str) -> None:
-        self._tool.run(f"tag {new_tag}", "tag", tag, new_tag)
+        self.tool.run(f"tag {new_tag}", "tag", tag, new_tag)
 
     def remove(self, tag: str) -> None:
         """Takes only the name off: an image and its parents are the layer cache, which `rmi` would clear."""
-        tool, what = self._tool, f"remove {tag}"
+        tool, what = self.tool, f"remove {tag}"
         try:
             if tool.name == "podman":
                 tool.run(what, "untag", tag, tag)
@@ -43,14 +43,14 @@ class ToolImages:
     def export(self, tag: str, archive: Path, stop: Stop) -> None:
         name = f"docker.io/library/{tag.partition('/')[2]}"
         # By its id, or the archive would get `tag` as well.
-        image = self._tool.run(f"export {tag}", "images", "--quiet", "--no-trunc", tag).split()[0]
+        image = self.tool.run(f"export {tag}", "images", "--quiet", "--no-trunc", tag).split()[0]
         try:
             with replacing(archive) as file:
                 # From its folder, since a colon would end the path.
                 to = f"docker-archive:{Path(file.name).name}:{name}"
                 self._copy("push", image.removeprefix("sha256:"), to, stop=stop, cwd=archive.parent)
         except TransferFailed as error:
-            raise ToolFailed(self._tool.name, f"export {tag}", str(error).encode()) from None
+            raise ToolFailed(self.tool.name, f"export {tag}", str(error).encode()) from None
 
     def push(self, tag: str, name: str, login: Credentials, stop: Stop) -> None:
         with _login_option(name, login) as option:
@@ -61,23 +61,23 @@ class ToolImages:
             image = self._copy("pull", option, "--retry=0", f"--platform={platform}", name, stop=stop)
         self.tag(image, tag)
         with suppress(InfrastructureError):
-            self._tool.run(f"remove {name}", "rmi", name)
+            self.tool.run(f"remove {name}", "rmi", name)
 
     def pull_base(self, name: str, platform: str, stop: Stop) -> str:
         """With the tool's own mirrors and logins. Returns its id, and raises TransferFailed."""
-        always = ["--policy=always"] if self._tool.name == "buildah" else []
+        always = ["--policy=always"] if self.tool.name == "buildah" else []
         return "sha256:" + self._copy(
             "pull", *always, "--retry=0", f"--platform={platform}", "--", name, stop=stop
         )
 
     def digest(self, image: str) -> str:
-        return self._tool.run(f"inspect {image}", "images", "--format={{.Digest}}", image).split()[0]
+        return self.tool.run(f"inspect {image}", "images", "--format={{.Digest}}", image).split()[0]
 
     def _copy(self, verb: str, *args: str, stop: Stop, cwd: Path | None = None) -> str:
         """Returns its last line."""
         said: deque[bytes] = deque([b""], maxlen=20)
-        with scratch(self._tool) as (_, env):
-            status = stream(self._tool.command(verb, "--quiet", *args), said.append, stop, cwd=cwd, env=env)
+        with scratch(self.tool) as (_, env):
+            status = stream(self.tool.command(verb, "--quiet", *args), said.append, stop, cwd=cwd, env=env)
         if status:
             raise TransferFailed(last_error(b"\n".join(said)))
         return said[-1].decode(errors="replace")

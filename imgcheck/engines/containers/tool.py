@@ -14,6 +14,7 @@ from imgcheck.errors import InfrastructureError
 
 # Before buildah 1.39, which podman 5.4 holds, a step stays cached when a file that it mounts changes.
 _OLDEST = {"podman": (5, 4), "buildah": (1, 39)}
+_EXCLUDES_FROM_THE_SOURCE = (1, 44)
 
 
 class ToolFailed(InfrastructureError):
@@ -31,6 +32,8 @@ class Tool(Struct, frozen=True, kw_only=True):
     memory: int
     is_rootless: bool
     storage: Path
+    excludes_from_the_top: bool
+    """Whether it matches `COPY --exclude` from the top of the context, where BuildKit starts at the source."""
 
     def command(self, *args: str) -> list[str]:
         return [self.program, "--log-level=error", *args]
@@ -63,6 +66,7 @@ def find_tool(name: str, program: str) -> Tool:
             "podman here is the client of another machine, whose containers imgcheck cannot read",
             hint="run imgcheck on that machine (`podman machine ssh`), or install Docker",
         )
+    buildah = tuple(map(int, re.findall(r"\d+", host.get("buildahversion", found[0]))[:2]))
     return Tool(
         name=name,
         program=program,
@@ -72,6 +76,7 @@ def find_tool(name: str, program: str) -> Tool:
         memory=host["memtotal"],
         is_rootless=host.get("security", host)["rootless"],
         storage=Path(store["graphroot"]),
+        excludes_from_the_top=buildah < _EXCLUDES_FROM_THE_SOURCE,
     )
 
 
