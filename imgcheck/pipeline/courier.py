@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+from msgspec import structs
+
 from imgcheck.arch import ARCHES
 from imgcheck.building.caches import cache_place, cache_tag
 from imgcheck.building.job import Job
@@ -77,11 +79,12 @@ class RegistryCourier:
 
     def _store_as_cache(self, job: Job, held: Held) -> None:
         """A cache is no reason to fail."""
-        cell = job.cell
+        cell, registry = job.cell, Registry(repository=cache_place(job))
+        for home in (each.address for each in self._stock.homes(cell)):
+            if registry.repository.startswith(f"{home.host}/"):
+                registry = structs.replace(registry, cloud=home.cloud, plain_http=home.plain_http)
         try:
-            place = self._destinations.named(
-                Registry(repository=cache_place(job)), "cache.at", cell.target, cell.variant
-            )
+            place = self._destinations.named(registry, "cache.at", cell.target, cell.variant)
             self._writer.store("cache", place, cache_tag(job), held.manifest, held.source)
         except ImgcheckError as error:
             self._writer.remarks.append(f"the cache of {cell.id} was not written: {error.problem}")

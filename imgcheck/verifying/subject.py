@@ -44,7 +44,8 @@ class Subject(Struct, frozen=True, kw_only=True):
     @contextmanager
     def open(self, path: str, *, follow: bool = True) -> Iterator[Member | None]:
         with self.walk(self.resolved(path) if follow else path) as found:
-            yield next(found, None)
+            first = next(found, None)
+            yield None if first and follow and first[0].issym() else first  # Its links go in a circle.
 
     def resolved(self, path: str) -> str:
         return self.files.resolve(path) or path

@@ -62,6 +62,23 @@ def test_github_workflows_pass_actionlint_and_zizmor(configured, repo, imgcheck)
     lint(repo, "zizmor", "--offline", "--strict-collection", *files)
 
 
+@pytest.mark.parametrize(
+    ("host", "requirement"),
+    [
+        ("123456789012.dkr.ecr.us-east-1.amazonaws.com", "."),
+        ("public.ecr.aws", "."),
+        ("123456789012.dkr.ecr-fips.us-east-1.amazonaws.com", ".[ecr]"),
+        ("123456789012.dkr-ecr.us-east-1.on.aws", ".[ecr]"),
+        ("ecr-public.aws.com", ".[ecr]"),
+    ],
+)
+def test_github_installs_the_ecr_extra_where_amazons_action_cannot_log_in(repo, imgcheck, host, requirement):
+    settings = f"arches = ['x86_64']\nci.install = '.'\nregistries.ecr.repository = '{host}/app'\n"
+    repo.commit({"imgcheck.toml": settings + SMALL})
+    imgcheck("init", "--ci=github")
+    assert yaml.safe_load((repo.root / WORKFLOW).read_text())["env"]["IMGCHECK_INSTALL"] == requirement
+
+
 def test_only_jobs_that_publish_can_write_to_a_registry(repo, imgcheck):
     repo.commit({"imgcheck.toml": LARGE})
     imgcheck("init", "--ci=github")

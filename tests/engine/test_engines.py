@@ -91,8 +91,8 @@ def test_an_ignored_name_may_start_like_a_comment_and_a_platform_may_be_short(pr
 )
 def test_exclude_starts_at_the_source_and_brings_back_nothing_ignored(project, flags, copied):
     names = ("a.c", "b.md", "deep/b.md", "kept.md", "key")
-    project.commit({".dockerignore": "*/key", **{f"it's src/{name}": "" for name in names}})
-    dockerfile = f"""FROM <busybox>\nCOPY {flags} ["it's src", "/app"]\n"""
+    project.commit({".dockerignore": "*/key", **{f"my src/{name}": "" for name in names}})
+    dockerfile = f"""FROM <busybox>\nCOPY {flags} ["my src", "/app"]\n"""
     check = f"{{ run = 'cd /app; echo $(find * -type f | sort)', expect = '^{copied}$' }}"
     project.app(dockerfile, f"checks = [{check}]")
     (cell,) = project.build()
@@ -103,6 +103,7 @@ def test_checks_pass_and_fail(project, each_engine):
     dockerfile = """
         FROM <busybox>
         RUN mkdir /www && echo hello > /www/a && chmod 640 /www/a && ln -s /www/a /link
+        RUN ln -s /gone /dangling && ln -s /loop /loop
         HEALTHCHECK CMD wget -q -O /dev/null http://127.0.0.1:8080/a
         CMD ["httpd", "-f", "-p", "8080", "-h", "/www"]
     """
@@ -111,6 +112,10 @@ def test_checks_pass_and_fail(project, each_engine):
         "run = \"echo only >&2; exit 3\", exit-code = 3, expect = '\\Aonly\\n\\Z'": None,
         'run = ["absent"], exit-code = 1': "did not start",
         'file = "/link", mode = "640", expect = "^hello$"': None,
+        'file = "/link"': None,
+        'file = "/www/b"': "is missing",
+        'file = "/dangling"': "links to /gone",
+        'file = "/loop"': "is missing",
         'max-size = "1MB"': "more than 1MB",
     }
     services = {

@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from imgcheck.engines.builder import Listener
 from imgcheck.engines.buildx import Buildx
 from tests.engine.project import HOST, command_lines, eventually
 
@@ -73,6 +74,27 @@ def test_one_job_runs_one_cell_at_a_time(project):
 def test_a_cell_that_is_being_checked_keeps_no_other_from_building(project, monkeypatch):
     monkeypatch.setattr("imgcheck.engines.engine._jobs", lambda *_: 1)
     config = 'targets.a = { dockerfile = "a", checks = [{ run = "sleep 600" }] }\ntargets.b.dockerfile = "b"'
+    project.commit({"imgcheck.toml": config, "a": "FROM <busybox>\n", "b": "FROM <busybox>\nRUN false\n"})
+    assert statuses(project.build("--fail-fast", code=1)) == {"a": "cancelled", "b": "failed"}
+
+
+def test_a_cell_that_is_being_exported_keeps_no_other_from_building(project, engine, monkeypatch):
+    build = Buildx.build
+
+    def export_for_ever(self, spec, listener, stop):
+        def on_step(name):
+            listener.on_step(name)
+            if name == "exporting to image":
+                stop.sleep(600)
+
+        outcome = build(self, spec, Listener(listener.on_line, on_step), stop)
+        if outcome.passed and isinstance(spec.output, str):
+            on_step("exporting to image")  # A quick export may never be seen running.
+        return outcome
+
+    monkeypatch.setattr(Buildx, "build", export_for_ever)
+    monkeypatch.setattr("imgcheck.engines.engine._jobs", lambda *_: 1)
+    config = 'targets.a.dockerfile = "a"\ntargets.b.dockerfile = "b"'
     project.commit({"imgcheck.toml": config, "a": "FROM <busybox>\n", "b": "FROM <busybox>\nRUN false\n"})
     assert statuses(project.build("--fail-fast", code=1)) == {"a": "cancelled", "b": "failed"}
 

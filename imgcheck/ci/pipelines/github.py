@@ -22,6 +22,7 @@ _PINS = {
     "google-github-actions/auth": "7c6bc770dae815cd3e89ee6cdf493a5fab2cc093 # v3.0.0",
 }
 _GHCR = "ghcr.io"
+_OF_THE_LOGIN_ACTION = re.compile(r"\d{12}\.dkr\.ecr\.[\w-]+\.amazonaws\.com(?:\.cn)?|public\.ecr\.aws")
 
 
 def workflows(brief: Brief, before: str) -> dict[str, str]:
@@ -41,6 +42,7 @@ def workflows(brief: Brief, before: str) -> dict[str, str]:
         "main_ref": main_ref,
         "run_group": _run_group(brief, main_ref),
         "ecr": {region: ",".join(ids) for region, ids in accounts.items()},
+        "requirement": brief.requirement(*["ecr"] * _logs_in_to_ecr_itself(brief), "google"),
         "ghcr": any(address.host == _GHCR for address in brief.registries),
         "needs_auth": _needs_auth(brief),
         "from_checkout": is_path(brief.install),
@@ -62,6 +64,12 @@ def _run_group(brief: Brief, main_ref: str) -> str:
         "" if brief.default_publishes else f" || github.ref == {main_ref}"
     )
     return f"({builds_only}) && github.run_id || github.ref"
+
+
+def _logs_in_to_ecr_itself(brief: Brief) -> bool:
+    """Amazon's action knows no FIPS or dual-stack host, and no name of the user's own."""
+    hosts = (address.host for address in brief.registries if address.cloud == "ecr")
+    return any(host and not _OF_THE_LOGIN_ACTION.fullmatch(host) for host in hosts)
 
 
 def _needs_auth(brief: Brief) -> bool:

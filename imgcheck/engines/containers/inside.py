@@ -40,7 +40,8 @@ def _answer(descriptor: int, job: str, path: str) -> None:
         elif not os.path.lexists(path):
             out.write(b"absent\n")
         elif job == "resolve":
-            out.write(b"\n" + os.fsencode(os.path.realpath(path) if Path(path).is_symlink() else path))
+            end = os.path.realpath(path) if Path(path).is_symlink() else path
+            out.write(b"absent\n" if Path(end).is_symlink() else b"\n" + os.fsencode(end))
         else:
             out.write(b"\n")
             _write_tar(path, out)

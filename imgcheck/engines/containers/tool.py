@@ -33,7 +33,7 @@ class Tool(Struct, frozen=True, kw_only=True):
     is_rootless: bool
     storage: Path
     excludes_from_the_top: bool
-    """Whether it matches `COPY --exclude` from the top of the context, where BuildKit starts at the source."""
+    """Whether it matches `COPY --exclude` from the top of the context, and not from the source."""
 
     def command(self, *args: str) -> list[str]:
         return [self.program, "--log-level=error", *args]

@@ -134,13 +134,14 @@ def test_the_clouds_own_credentials_serve_when_dockers_login_has_expired(site, g
     monkeypatch.setenv("AWS_DEFAULT_REGION", "us-east-1")
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     site.log_in({site.ecr.host: auth("AWS", "expired")})
-    site.set_up('registries.r0.cloud = "ecr"\nregistries.r1.cloud = "google"')
+    cache = f'cache = {{ type = "registry", at = "{site.ecr.host}/{site.name}/cache" }}'
+    site.set_up(f'registries.r0.cloud = "ecr"\nregistries.r1.cloud = "google"\n{cache}')
     with mock_aws():
         token = boto3.client("ecr").get_authorization_token()["authorizationData"][0]["authorizationToken"]
         site.ecr.passwords = {base64.b64decode(token).decode().removeprefix("AWS:")}
         site.gar.passwords = {google_token}
         site.publish()
-    assert len(site.images("default")) == 2
+    assert len(site.images("default")) == len(site.all_tags(target="cache")) == 2
     assert not [each for each in (google_token, *site.ecr.passwords) if each in all_text(site.project.out)]
 
 
