@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from imgcheck.ci.occasion import Told, find_occasion
-from imgcheck.cli.planning import with_right_to_publish
+from imgcheck.ci.permission import with_right_to_publish
 from imgcheck.errors import ImgcheckError
 from imgcheck.model import Cell, CellResult, Plan, RunResult, Verdict
 from imgcheck.pipeline import stored_results

@@ -224,6 +224,10 @@ class Reference(Struct, frozen=True, kw_only=True):
     """The repository and the digest, to pull by."""
 
 
+Images = dict[str, dict[str, str | bool]]
+"""For each cell, where a later job finds its image."""
+
+
 class Write(Struct, frozen=True, kw_only=True):
     action: str
     reference: str

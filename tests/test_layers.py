@@ -8,8 +8,8 @@ from pathlib import Path
 import imgcheck
 
 LAYERS = [
-    {"__main__", "api"},
-    {"cli"},
+    {"__main__"},
+    {"cli", "api"},
     {"adoption"},
     {"pipeline", "ci", "reporting"},
     {"planning", "building", "verifying", "triage", "publishing"},

@@ -122,7 +122,7 @@ class BuildahErrands(Errands):
         def fetch() -> str:
             with holding(self._shop.once.lock(("base", image)), self._stop):
                 held = None if fresh and "@" not in image else self._shop.engine.runtime.inspect(image)
-                if held and use_of(image, platform).platform.split("/")[1:2] == [held.architecture]:
+                if held and platform.split("/")[1:2] == [held.architecture]:
                     return held.id
                 try:
                     return self._images.pull_base(image, platform, self._stop)
@@ -134,6 +134,8 @@ class BuildahErrands(Errands):
         if image in self.shown:
             return image
         fresh = self._job.fresh_bases
+        if "/" not in platform:
+            platform = use_of(image, platform).platform  # They would take `amd64` for a system.
         id = self._shop.once(("base", image, platform, fresh), fetch, self._stop)
         self.shown[id] = image
         return id

@@ -1,6 +1,5 @@
 """What later jobs learn of a plan or a publish."""
 
-import json
 import re
 import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -8,15 +7,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from imgcheck.ci.matrix import GITHUB_RUNNER, MatrixJob
 from imgcheck.config.args import scalar_text
 from imgcheck.errors import UsageError
-from imgcheck.model import Plan, PublishResult, RunResult
+from imgcheck.model import Images, Plan, PublishResult, RunResult
+from imgcheck.words import inert_json
 
-Images = dict[str, dict[str, str | bool]]
 OWN_NAMES = ("any", "publish", "matrix", "images", "outputs")
 _RUNNER_ARCHES = {"x86_64": "X64", "aarch64": "ARM64", "i386": "X86", "armv7l": "ARM"}
 
 
 def compact(value: object) -> str:
-    return json.dumps(value, separators=(",", ":")).replace("##", "#\\u0023")
+    return inert_json(value, separators=(",", ":"))
 
 
 def exposed(names: Iterable[str]) -> list[str]:

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from msgspec import structs
+
 from imgcheck.ci.detection import as_detected, overridden
 from imgcheck.ci.trigger import Env
 from imgcheck.config.config import Config
@@ -10,6 +12,7 @@ from imgcheck.errors import Refused, UsageError
 from imgcheck.git.history import Unreachable
 from imgcheck.git.standing import Standing
 from imgcheck.model import Event
+from imgcheck.planning.planner import Planned
 from imgcheck.planning.workspace import Workspace
 
 _FROM_MAIN = "publish from a push to the main branch; --dry-run works anywhere"
@@ -73,6 +76,21 @@ def refusal(workspace: Workspace, env: Env, event: Event, own_files: Iterable[Pa
     except Refused as refused:
         return refused
     return None
+
+
+def with_right_to_publish(
+    workspace: Workspace, planned: Planned, env: Env, own_files: Iterable[Path], *, insist: bool
+) -> Planned:
+    """With `insist`, a stray file fails a run that would otherwise stop publishing unnoticed."""
+    plan, settings = planned.plan, planned.head.config.settings
+    if not settings.registries or plan.event.kind in ("pull_request", "merge_group"):
+        return planned
+    refused = refusal(workspace, env, plan.event, own_files)
+    if insist and isinstance(refused, Hindered):
+        raise refused
+    if refused and plan.event.kind != "local" and settings.publish.allows(plan.event.branch or ""):
+        plan = structs.replace(plan, notes=(*plan.notes, refused.problem))
+    return structs.replace(planned, plan=structs.replace(plan, publish=refused is None))
 
 
 def _trusted_config(workspace: Workspace, commit: str, default: str) -> Config:

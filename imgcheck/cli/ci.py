@@ -27,7 +27,7 @@ def ci(
 ) -> None:
     """Do in one job what the event calls for: build a change, or publish main, and report."""
     from imgcheck.ci.occasion import Told, find_occasion
-    from imgcheck.cli.planning import with_right_to_publish
+    from imgcheck.ci.permission import with_right_to_publish
     from imgcheck.cli.results import conclude, run_build
     from imgcheck.pipeline.out import files_of_a_run
     from imgcheck.planning.planner import make_plan

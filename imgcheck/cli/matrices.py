@@ -8,8 +8,8 @@ from imgcheck.ci.trigger import Env
 from imgcheck.cli.announcing import write_outputs
 from imgcheck.cli.options import Format
 from imgcheck.cli.output import say, show
-from imgcheck.cli.planning import skipped_images
 from imgcheck.errors import UsageError
+from imgcheck.pipeline.published_plans import skipped_images
 from imgcheck.planning.planner import Planned
 from imgcheck.planning.workspace import Workspace
 from imgcheck.reporting.plans import plan_lines

@@ -49,7 +49,8 @@ def plan(
 ) -> None:
     """Print which cells a change selects, and why. Needs no engine."""
     from imgcheck.ci.occasion import Told, find_occasion
-    from imgcheck.cli.planning import to_publish, with_published, with_right_to_publish
+    from imgcheck.ci.permission import with_right_to_publish
+    from imgcheck.pipeline.published_plans import to_publish, with_published
     from imgcheck.planning.planner import make_plan
     from imgcheck.planning.scope import Request, spots_in_scope
     from imgcheck.planning.workspace import open_workspace

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from imgcheck.model import CellResult, CheckResult, GateResult, RunResult
+from imgcheck.model import CellResult, CheckResult, RunResult
 from imgcheck.reporting.text import plain
-from imgcheck.reporting.verdicts import verdict_lines
+from imgcheck.reporting.verdicts import problems, verdict_lines
 
 _COUNTS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
 _ABOUT_A_CHECK = ("check", "architecture", "check-not-run")
@@ -18,7 +18,7 @@ def junit_xml(result: RunResult) -> bytes:
         _build_case(suite, cell)
         for check in cell.checks:
             _check_case(suite, cell, check)
-    for problem in result.problems if isinstance(result, GateResult) else ():
+    for problem in problems(result):
         case = SubElement(
             SubElement(root, "testsuite", name="gate"), "testcase", classname="gate", name=plain(problem)
         )

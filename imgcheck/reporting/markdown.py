@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from imgcheck.config.units import show_seconds
-from imgcheck.model import CellResult, GateResult, Plan, PublishResult, RunResult
+from imgcheck.model import CellResult, Plan, PublishResult, RunResult
 from imgcheck.reporting.plans import headline
+from imgcheck.reporting.rows import row_of
 from imgcheck.reporting.text import plain
-from imgcheck.reporting.verdicts import BLAMES, Failure, failures, remarks, verdict_rows
+from imgcheck.reporting.verdicts import BLAMES, Failure, failures, problems, remarks, verdict_rows
 from imgcheck.words import count
 
 MOST_BYTES = 60_000
@@ -31,7 +31,7 @@ def markdown(result: RunResult, plan: Plan) -> str:
 def _parts(result: RunResult, plan: Plan) -> Iterator[str]:
     yield f"### {_MARKS[result.status]} imgcheck: {_title(result)}"
     yield from map(_failure, failures(result))
-    yield from map(code, result.problems if isinstance(result, GateResult) else ())
+    yield from map(code, problems(result))
     if plan.suggest:
         yield f"Suggested labels: {', '.join(map(code, plan.suggest))}"
     if isinstance(result, PublishResult) and result.references:
@@ -71,15 +71,9 @@ def _table(result: RunResult, plan: Plan) -> str:
 
 
 def _columns(cell: CellResult, reason: str | None) -> Sequence[str]:
-    passed = sum(check.status == "passed" for check in cell.checks)
-    return (
-        code(cell.id),
-        f"{_MARKS[cell.status]} {cell.status}"
-        + (f" ({cell.attempts} attempts)" if cell.attempts > 1 else ""),
-        show_seconds(cell.seconds) if cell.seconds else "",
-        f"{passed}/{len(cell.checks)}" if cell.image and cell.checks else "",
-        code(reason[-100:]) if reason else "",
-    )
+    status, time, checks = row_of(cell)
+    why = code(reason[-100:]) if reason else ""
+    return code(cell.id), f"{_MARKS[cell.status]} {status}", time, checks, why
 
 
 def _row(columns: Sequence[str]) -> str:

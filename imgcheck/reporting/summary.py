@@ -7,10 +7,11 @@ from rich.console import Console
 from rich.text import Text
 
 from imgcheck.config.units import show_seconds
-from imgcheck.model import CellResult, GateResult, PublishResult, RunResult
+from imgcheck.model import CellResult, PublishResult, RunResult
 from imgcheck.reporting.progress import STYLES
+from imgcheck.reporting.rows import row_of
 from imgcheck.reporting.text import plain
-from imgcheck.reporting.verdicts import failures, remarks, verdict_rows
+from imgcheck.reporting.verdicts import failures, problems, remarks, verdict_rows
 
 
 def print_summary(result: RunResult) -> None:
@@ -31,7 +32,7 @@ def _failures(result: RunResult) -> Iterator[Text]:
         yield Text(plain(f"  {verdict.summary}"), "bold")
         for label, text in (*verdict_rows(verdict, output), *([("log", log)] if log else [])):
             yield Text.assemble((f"  {label:9}  ", "dim"), plain(text))
-    for problem in result.problems if isinstance(result, GateResult) else ():
+    for problem in problems(result):
         yield from (Text(), Text(plain(f"FAILED {problem}"), STYLES["failed"]))
 
 
@@ -66,18 +67,5 @@ def _publication(result: PublishResult) -> Iterator[Text]:
 
 
 def _row(cell: CellResult) -> tuple[str, str, str, str, str]:
-    passed = sum(check.status == "passed" for check in cell.checks)
-    return (
-        cell.id,
-        cell.status
-        + (
-            f" ({cell.attempts} attempts)"
-            if cell.attempts > 1
-            else " before"
-            if cell.image and not cell.checks
-            else ""
-        ),
-        show_seconds(cell.seconds) if cell.seconds else "",
-        f"{passed}/{len(cell.checks)}" if cell.image and cell.checks else "",
-        "  ".join(each for each in (cell.image, cell.archive) if each and not each.startswith("sha256:")),
-    )
+    kept = (each for each in (cell.image, cell.archive) if each and not each.startswith("sha256:"))
+    return (cell.id, *row_of(cell), "  ".join(kept))

@@ -1,9 +1,10 @@
 """Makes a user's text safe to print, and values into JSON."""
 
-import json
 import re
 
 import msgspec
+
+from imgcheck.words import inert_json
 
 _CI_COMMAND = re.compile(r"#(?=#\w*\[)|^\s*:(?=:)")
 
@@ -17,5 +18,4 @@ def plain(text: str) -> str:
 
 
 def as_json(value: object) -> str:
-    # Python's own encoder, because it can write a file name that is not UTF-8.
-    return json.dumps(msgspec.to_builtins(value), indent=2).replace("##", "#\\u0023") + "\n"
+    return inert_json(msgspec.to_builtins(value), indent=2) + "\n"

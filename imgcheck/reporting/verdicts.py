@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from imgcheck.model import CellResult, RunResult, Verdict
+from imgcheck.model import CellResult, GateResult, RunResult, Verdict
 
 BLAMES = {
     "code": "the repository needs a change",
@@ -39,6 +39,11 @@ def failures(result: RunResult) -> list[Failure]:
                 cell.id
             )
     return list(by_cause.values())
+
+
+def problems(result: RunResult) -> tuple[str, ...]:
+    """What fails it apart from its cells."""
+    return result.problems if isinstance(result, GateResult) else ()
 
 
 def remarks(cell: CellResult) -> Iterator[str]:

@@ -173,6 +173,14 @@ def test_a_foreign_image_runs_its_checks(project):
     assert_outcomes(project.build(code=1)[0], checks)
 
 
+def test_no_foreign_program_is_started_in_vain(project, engine, monkeypatch):
+    started, start = [], type(engine.api).start
+    monkeypatch.setattr(type(engine.api), "start", lambda *args: started.append(args) or start(*args))
+    project.app("FROM <busybox>\n", 'arches = ["<foreign>"]\nchecks = [{ run = ["true"] }]')
+    assert project.build()[0]["checks"][1]["status"] == "passed"
+    assert len(started) == 1
+
+
 def test_a_native_program_in_a_foreign_image_still_runs_after_a_foreign_one(project):
     dockerfile = """
         FROM --platform=$BUILDPLATFORM <busybox> AS native

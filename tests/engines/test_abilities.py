@@ -27,6 +27,12 @@ def test_a_builder_counts_only_if_a_node_runs(text, expected):
     assert described(text) == expected
 
 
+def test_only_a_builder_that_answers_shows_what_is_not_emulated():
+    assert described("Error: no answer\n").unemulated == set()
+    lacking = described("Status: running\nPlatforms: linux/amd64, linux/386, linux/arm/v7\n").unemulated
+    assert lacking & {"x86_64", "i386", "armv7l", "aarch64"} == {"aarch64"}
+
+
 def test_an_emulator_counts_only_if_containers_can_use_it(tmp_path):
     for name, state, flags in (
         ("arm", "enabled", "POF"),

@@ -1,38 +1,17 @@
-"""Adds to a plan what publishing means for it: the right to, and what the registries have."""
+"""Adds to a plan what the registries have. The clients for them are loaded only when they are asked."""
 
-from collections.abc import Iterable
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec import structs
 
-from imgcheck.ci.trigger import Env
 from imgcheck.errors import InfrastructureError
-from imgcheck.model import Cell, Plan, Reason
+from imgcheck.model import Cell, Images, Plan, Reason
 from imgcheck.planning.planner import Planned, identified
 from imgcheck.planning.scope import Request
 from imgcheck.planning.workspace import Workspace
 
 if TYPE_CHECKING:
-    from imgcheck.ci.outputs import Images
     from imgcheck.publishing.release import Release
-
-
-def with_right_to_publish(
-    workspace: Workspace, planned: Planned, env: Env, own_files: Iterable[Path], *, insist: bool
-) -> Planned:
-    """With `insist`, a stray file fails a run that would otherwise stop publishing unnoticed."""
-    plan, settings = planned.plan, planned.head.config.settings
-    if not settings.registries or plan.event.kind in ("pull_request", "merge_group"):
-        return planned
-    from imgcheck.ci.permission import Hindered, refusal
-
-    refused = refusal(workspace, env, plan.event, own_files)
-    if insist and isinstance(refused, Hindered):
-        raise refused
-    if refused and plan.event.kind != "local" and settings.publish.allows(plan.event.branch or ""):
-        plan = structs.replace(plan, notes=(*plan.notes, refused.problem))
-    return structs.replace(planned, plan=structs.replace(plan, publish=refused is None))
 
 
 def to_publish(workspace: Workspace, planned: Planned, request: Request, *, ask: bool) -> Plan:
@@ -69,7 +48,7 @@ def with_published(workspace: Workspace, planned: Planned) -> Plan:
         return structs.replace(plan, notes=(*plan.notes, f"published images are not known: {error.problem}"))
 
 
-def skipped_images(workspace: Workspace, planned: Planned) -> "Images":
+def skipped_images(workspace: Workspace, planned: Planned) -> Images:
     skipped, config = planned.plan.skipped, planned.head.config
     if not config.settings.registries or not skipped or not planned.plan.event.head:
         return {}
