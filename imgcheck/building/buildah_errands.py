@@ -1,20 +1,19 @@
 """The errands on podman and buildah, and what it takes for them to build what BuildKit would."""
 
-import re
 import secrets
 from pathlib import Path
 
 from msgspec import structs
 
+from imgcheck.building.buildah_excludes import excludes_from_the_top, overrules_ignoring
 from imgcheck.building.errands import ErrandFailed, Errands
 from imgcheck.building.filtering import copy_kept
 from imgcheck.building.job import Job
 from imgcheck.building.workshop import Workshop
 from imgcheck.config.lock import use_of
 from imgcheck.dockerfile.ignore import dropping, ignore_patterns
-from imgcheck.dockerfile.parser import Instruction
 from imgcheck.dockerfile.patterns import PatternError
-from imgcheck.dockerfile.recipe import Base, Recipe, Source, clamp
+from imgcheck.dockerfile.recipe import Base, Recipe
 from imgcheck.dockerfile.rewrite import Edit, adding_flag, naming_image
 from imgcheck.engines.builder import BuildSpec, TransferFailed
 from imgcheck.engines.containers.images import ToolImages
@@ -77,7 +76,7 @@ class BuildahErrands(Errands):
             naming_image(each.mention, self._id(self._job.locked(each.base).image, each.base.platform))
             for each in recipe.origins
         ]
-        edits += _excludes_from_the_top(recipe) if self._images.tool.excludes_from_the_top else ()
+        edits += excludes_from_the_top(recipe) if self._images.tool.excludes_from_the_top else ()
         # Before buildah 1.44 a step stays cached when a stage that it mounts changes to another cached one.
         mounting = {step.line for step in recipe.steps if step.keyword == "RUN" and step.uses}
         fresh = f"--mount=type=secret,id=imgcheck-fresh-{secrets.token_hex(4)}"
@@ -86,7 +85,7 @@ class BuildahErrands(Errands):
         ]
 
     def adapted(self, spec: BuildSpec, recipe: Recipe | None) -> BuildSpec:
-        spec = self._filtered(spec, overruled=recipe is None or any(map(_overrules_ignoring, recipe.sources)))
+        spec = self._filtered(spec, overruled=recipe is None or any(map(overrules_ignoring, recipe.sources)))
         # No step can be kept out of the cache by itself in a Dockerfile that could not be edited.
         return structs.replace(spec, no_cache=True) if recipe is None or spec.contexts else spec
 
@@ -139,23 +138,3 @@ class BuildahErrands(Errands):
         id = self._shop.once(("base", image, platform, fresh), fetch, self._stop)
         self.shown[id] = image
         return id
-
-
-def _overrules_ignoring(source: Source) -> bool:
-    """They mount a context with its ignored files, and add `--exclude` to its rules."""
-    brings_back = any(each.startswith("!") for each in source.excludes)
-    return not source.context and (source.verb == "RUN" or brings_back)
-
-
-def _excludes_from_the_top(recipe: Recipe) -> list[Edit]:
-    """Adds each pattern again, below each source. Files that select no cell would be copied otherwise."""
-    flags: dict[Instruction, list[str]] = {}
-    for source in recipe.sources:
-        if not source.copy or not (folder := clamp(source.path)):
-            continue
-        for pattern in ignore_patterns("\n".join(source.excludes)):
-            below = "!" * pattern.startswith("!") + f"{folder}/{pattern.removeprefix('!')}"
-            flags.setdefault(source.copy, []).append(
-                "--exclude=" + re.sub(r"""[\s"'\\]""", r"\\\g<0>", below)
-            )
-    return [adding_flag(copy, " ".join(added)) for copy, added in flags.items()]

@@ -251,11 +251,11 @@ class _Walk:
                 self._mentions += [] if inherited else [Mention(context, instruction, flag)]
             elif stage:
                 used = self._visit(stage)
-                if stage.start.line > instruction.line:
-                    raise DockerfileError(instruction.line, f"the stage {stage.label} is used above its FROM")
+                # Only older engines take a stage that is used above its FROM.
+                number = f"#{used.number}" + " below" * (stage.start.line > instruction.line)
                 # In a mount, BuildKit takes a number for an image's name.
                 if instruction.keyword != "RUN" or not name.isdecimal():
-                    flags[flag.start] = flags[flag.start].replace(f"from={name}", f"from=#{used.number}")
+                    flags[flag.start] = flags[flag.start].replace(f"from={name}", f"from={number}")
                 uses.append(used.label)
             elif name not in ("", "scratch") and not inherited:
                 self._origins.append(
@@ -292,7 +292,8 @@ class _Walk:
     def _joined(self, pairs: list[str], instruction: Instruction) -> str:
         """`A b c=d` sets one name and `A=b c=d` two, so the first stays as it is written."""
         text = " ".join(pairs)
-        return text if split_words(text, self._dockerfile.escape) == pairs else instruction.rest
+        words = split_words(text, self._dockerfile.escape)
+        return instruction.rest if words != pairs and all("=" in word for word in words) else text
 
     def _stage_at(self, index: str, instruction: Instruction) -> Stage:
         if len(index) > 9 or int(index) >= len(self._stages):

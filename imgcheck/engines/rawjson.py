@@ -21,7 +21,6 @@ CLIPPED = "[output clipped, log limit "
 
 _TAIL_BYTES = 256 * 1024
 """So much of a clipped stream's end comes when its step is over, from BuildKit 0.10 on."""
-_FIRST_WORD = re.compile(rb"\A\S+")
 _OPENING = re.compile(rb'\{\s*(?:"(?:vertexes|statuses|logs|warnings)"|\}$)')
 
 
@@ -70,7 +69,7 @@ class _Step:
         self.completed: datetime | None = None
         self.seconds = 0.0
         self.partial: dict[int, bytes] = {}
-        self.in_cut_word: dict[int, bool] = {}
+        self.in_cut_line: dict[int, bool] = {}
         """For each stream that has been clipped."""
         self.transfers: set[str] = set()
 
@@ -88,13 +87,13 @@ class _Step:
         self.advance(chunk.timestamp)
         data = chunk.data or b""
         # Clipping cuts at any byte, and half of a secret would get past whoever redacts it.
-        if chunk.stream in self.in_cut_word and (self.in_cut_word[chunk.stream] or len(data) == _TAIL_BYTES):
-            data = _FIRST_WORD.sub(b"", data)
-            self.in_cut_word[chunk.stream] = not data
+        if chunk.stream in self.in_cut_line and (self.in_cut_line[chunk.stream] or len(data) == _TAIL_BYTES):
+            _, newline, data = data.partition(b"\n")
+            self.in_cut_line[chunk.stream] = not newline
         *lines, rest = (self.partial.pop(chunk.stream, b"") + data).split(b"\n")
         if len(lines) > 1 and not rest and lines[-1].startswith(CLIPPED.encode()):
-            lines[-2] = _FIRST_WORD.sub(b"", lines[-2][::-1])[::-1]
-            self.in_cut_word[chunk.stream] = True
+            del lines[-2]
+            self.in_cut_line[chunk.stream] = True
         if len(rest) > LONGEST_LINE:
             # Between words if possible, so that a secret stays in one piece for whoever redacts it.
             cut = max(rest.rfind(b" "), rest.rfind(b"\r")) + 1 or len(rest)

@@ -3,6 +3,7 @@
 from functools import cached_property, lru_cache
 
 import msgspec
+from msgspec import structs
 
 from imgcheck.arch import ARCHES, host_arch
 from imgcheck.config.args import KEY_PLACEHOLDER, Arg, RunValues, evaluate_args
@@ -197,6 +198,10 @@ def _resolve(
         images=dict(images),
     )
     # The plan may be built on another machine than this one, and its keys must hold there.
-    own = [question.platform] if native else []
-    builders = dict.fromkeys(("linux/amd64", "linux/arm64", *own, host_arch().platform))
-    return resolve(_parse(text), question, list(builders))
+    builders = list(dict.fromkeys(("linux/amd64", "linux/arm64", host_arch().platform)))
+    recipe = resolve(_parse(text), question, builders)
+    if not native or question.platform in builders:
+        return recipe
+    # What such a machine would read counts, but a lock needs no pins for one that may not exist.
+    wider = resolve(_parse(text), question, [*builders[:2], question.platform, *builders[2:]])
+    return structs.replace(wider, origins=recipe.origins)

@@ -78,7 +78,11 @@ def _of_podman(file: str, address: Address) -> _Entry:
     config, name = auth.load_config(file), str(address)
     while "/" in name and name not in config.auths:
         name = name.rpartition("/")[0]
-    entry: _Entry = config.auths[name] if "/" in name else config.resolve_authconfig(name)
+    if "/" in name:
+        return dict(config.auths[name])
+    for namespace in [key for key in config.auths if "/" in key and "://" not in key]:
+        del config.auths[namespace]  # The SDK would take it for the whole host's.
+    entry: _Entry = config.resolve_authconfig(name)
     return entry
 
 

@@ -2,9 +2,8 @@
 
 import base64
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
-from itertools import chain
 from typing import Any, TypeVar
 from urllib.parse import urljoin
 
@@ -18,6 +17,7 @@ from tenacity import (
     wait_random_exponential,
 )
 
+from imgcheck.errors import InfrastructureError
 from imgcheck.registry.address import Address
 from imgcheck.registry.credentials import Login, logins
 from imgcheck.registry.errors import RegistryError, Unavailable, refusal
@@ -43,6 +43,16 @@ def patiently(work: Callable[[], T], stop: Stop, attempts: int = MOST_ATTEMPTS) 
     return Retrying(
         retry=retry, stop=stop_after_attempt(attempts), wait=wait, sleep=stop.sleep, reraise=True
     )(work)
+
+
+def _logins_then_none(address: Address) -> Iterator[Login | None]:
+    """A login that cannot be had matters only if the registry wants one."""
+    try:
+        yield from logins(address)
+    except InfrastructureError:
+        yield None
+        raise
+    yield None
 
 
 class _Http(requests.Session):
@@ -88,7 +98,7 @@ class Session:
         url = urljoin(f"{self.address.origin}/v2/{self.address.path}/", path)
         response = self._send(method, url, self._authorization, data=body(), **options)
         if response.status_code in _REFUSED and (challenge := self._challenge(response)):
-            for login in chain(logins(self.address), [None]):
+            for login in _logins_then_none(self.address):
                 if authorization := self._answer(challenge, login):
                     answer = self._send(method, url, authorization, data=body(), **options)
                     response = answer if login or answer.status_code not in _REFUSED else response

@@ -85,18 +85,25 @@ def test_an_ignored_name_may_start_like_a_comment_and_a_platform_may_be_short(pr
 
 
 @pytest.mark.parametrize("each_engine", ["podman", "buildah"], indirect=True)
-@pytest.mark.parametrize(
-    ("flags", "copied"),
-    [("--exclude=*.md", "a.c deep/b.md"), ("--exclude=./*.md --exclude=!k*", "a.c deep/b.md kept.md")],
-)
-def test_exclude_starts_at_the_source_and_brings_back_nothing_ignored(project, flags, copied):
-    names = ("a.c", "b.md", "deep/b.md", "kept.md", "key")
-    project.commit({".dockerignore": "*/key", **{f"my src/{name}": "" for name in names}})
-    dockerfile = f"""FROM <busybox>\nCOPY {flags} ["my src", "/app"]\n"""
-    check = f"{{ run = 'cd /app; echo $(find * -type f | sort)', expect = '^{copied}$' }}"
-    project.app(dockerfile, f"checks = [{check}]")
-    (cell,) = project.build()
-    assert cell["checks"][1]["status"] == "passed"
+def test_exclude_starts_at_the_source_and_brings_back_nothing_ignored(project):
+    names = ("a.c", "b.md", "#c", "deep/d.md", "key")
+    files = {f"{folder}/{name}": "" for folder in ("src", "my src") for name in names}
+    copies = {
+        '--exclude=./*.md --exclude=#c ["my src", "<to>"]': "a.c deep/d.md",
+        "--exclude=/b.md --exclude=deep src <to>": "#c a.c b.md",
+        "--exclude=*.md src/** <to>": "#c a.c b.md",
+        "--exclude=*.md --parents src/deep <to>": "src/deep/d.md",
+        "--exclude=*.md --parents src/./* <to>": "#c a.c deep/d.md",
+        "--exclude=$NONE --exclude=!**/key src <to>": "#c a.c b.md deep/d.md",
+    }
+    dockerfile, checks = "FROM <busybox>\nARG NONE=none\n", []
+    for number, (copy, copied) in enumerate(copies.items()):
+        dockerfile += f"COPY {copy.replace('<to>', f'/{number}/')}\n"
+        checks.append(f"run = 'cd /{number}; echo $(find * -type f | sort)', expect = '^{copied}$'")
+    dockerfile += "COPY --exclude=*.md src/deep src /nested/\n"
+    checks.append('file = "/nested/deep/d.md"')
+    project.app(dockerfile, table(checks), files={".dockerignore": "*/key", **files})
+    assert_outcomes(project.build()[0], dict.fromkeys(checks))
 
 
 def test_checks_pass_and_fail(project, each_engine):

@@ -115,18 +115,18 @@ def test_long_step_outlives_many_short_ones():
 
 
 CLIPPED = b"\n[output clipped, log limit 200KiB/s reached]\n"
-TAIL = b"ter2 b\n".ljust(256 * 1024, b"\n")
+TAIL = b"ter 2\nb\n".ljust(256 * 1024, b"\n")
 
 
 @pytest.mark.parametrize(
     "chunks",
     [
-        pytest.param([b"a hun" + CLIPPED, b"ter2 b\n"], id="resumed"),
-        pytest.param([b"a hu", b"n" + CLIPPED, b"te", b"r2 b\n"], id="in-pieces"),
-        pytest.param([b"a hun" + CLIPPED, b"\n", TAIL], id="tail"),
+        pytest.param([b"a\nmy hun" + CLIPPED, b"ter 2\nb\n"], id="resumed"),
+        pytest.param([b"a\nmy hu", b"n" + CLIPPED, b"te", b"r 2\nb\n"], id="in-pieces"),
+        pytest.param([b"a\nmy hun" + CLIPPED, b"\n", TAIL], id="tail"),
     ],
 )
-def test_a_word_that_clipping_cut_is_dropped_since_no_secret_is_known_by_its_half(chunks):
+def test_a_line_that_clipping_cut_is_dropped_since_no_secret_is_known_by_its_half(chunks):
     lines = render([began("a"), *(wrote("a", chunk) for chunk in chunks)])
     said = [text for line in lines[1:] if (text := line.removeprefix("#1 1.250").strip())]
     assert said == ["a", CLIPPED.decode().strip(), "b"]

@@ -107,6 +107,19 @@ def test_what_escapes_the_lock_is_named(repo, imgcheck):
     assert "not all bases of child can be told" in " ".join(imgcheck.plan()["notes"])
 
 
+def test_a_runner_of_a_rare_architecture_asks_no_more_of_the_lock(repo, imgcheck):
+    config = 'arches = ["armv7l"]\nci.runners.armv7l = "arm"\ntargets.cross.dockerfile = "cross"'
+    repo.commit(FILES | lock() | {"imgcheck.toml": config})
+    assert imgcheck.plan()["notes"] == []
+
+
+def test_a_stage_that_is_used_above_its_from_is_pinned_too(repo, imgcheck):
+    dockerfile = "FROM scratch AS a\nCOPY --from=b /a /a\nFROM go:1 AS b\nFROM a"
+    repo.commit(FILES | lock() | {"cross": dockerfile})
+    repo.commit(lock(("go:1", AMD)))
+    assert [cell["id"] for cell in imgcheck.plan("--base=HEAD~")["cells"]] == ["cross-x86_64-dev"]
+
+
 def test_why_names_what_the_lock_pins(repo, imgcheck):
     repo.commit(FILES | {"cross": "FROM scratch"})
     for files in ({}, lock()):

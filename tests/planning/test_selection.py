@@ -2,6 +2,8 @@
 
 import pytest
 
+from imgcheck.dockerfile.parser import parse
+from imgcheck.dockerfile.resolver import Question, resolve
 from tests.support import Link
 
 APP = '[targets.app]\ndockerfile = "Dockerfile"\n'
@@ -219,6 +221,12 @@ def test_a_cell_with_a_machine_of_its_own_reads_what_that_machine_would(app, img
     app.commit({"imgcheck.toml": config, "Dockerfile": "FROM a\nARG BUILDARCH\nCOPY bin/$BUILDARCH /"})
     app.commit({"bin/s390x": ""})
     assert reasons(imgcheck) == [("bin/s390x", "copied by Dockerfile:3")]
+
+
+def test_the_old_form_of_env_keeps_its_key_where_it_has_one_meaning():
+    dockerfile = parse("FROM a\nENV OPTS -Xms1g -Xmx1g\nLABEL by A B")
+    steps = resolve(dockerfile, Question(platform="linux/amd64"), ["linux/amd64"]).steps
+    assert [step.text for step in steps[1:]] == ["ENV OPTS=-Xms1g -Xmx1g", "LABEL by=A B"]
 
 
 def test_a_dockerfile_outside_its_context_is_an_input(app, imgcheck):

@@ -48,6 +48,11 @@ def test_the_login_for_the_nearest_namespace_counts(log_in):
     assert found == [["app"], ["team"], ["host"]]
 
 
+def test_the_login_for_another_namespace_is_not_used(log_in):
+    log_in({"r.test/other": "other"}, "run/containers/auth.json")
+    assert passwords() == []
+
+
 def test_an_empty_docker_config_folder_holds_no_login(log_in, tmp_path, monkeypatch):
     log_in({"r.test": "at home"})
     monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path / "empty"))
@@ -65,3 +70,19 @@ def test_logins_that_cannot_be_read_are_named_and_hide_no_others(log_in, monkeyp
         next(found)
     assert "DOCKER_AUTH_CONFIG" in caught.value.hint
     assert "hunter2" not in caught.value.problem + caught.value.hint
+
+
+def test_a_login_that_cannot_be_read_matters_only_where_one_is_needed(registry, monkeypatch):
+    def public_reads(request):
+        if request.path.startswith("/token"):
+            return 200, {}, b'{"token": "anyone"}'
+        if request.method == "GET" and request.headers.get("Authorization") == "Bearer anyone":
+            return 200, {}, b'{"tags": ["a"]}'
+        return error(401, "DENIED", "no", WWW_Authenticate=f'Bearer realm="http://{registry.host}/token"')
+
+    registry.interfere = public_reads
+    monkeypatch.setenv("DOCKER_CONFIG", "absent")
+    monkeypatch.setenv("DOCKER_AUTH_CONFIG", "broken")
+    assert registry.open().tags() == ["a"]
+    with pytest.raises(InfrastructureError, match="cannot be read"):
+        registry.open().log_in()
