@@ -28,8 +28,10 @@ class Workshop:
         return self.registry + name
 
     def release(self, tag: str) -> None:
-        self.engine.images.remove(tag)
-        del self._tags[tag]
+        """A tag that stays fails no cell. It is tried again at the end, and `prune` finds it after that."""
+        with suppress(InfrastructureError):
+            self.engine.images.remove(tag)
+            del self._tags[tag]
 
     def path(self, kind: str) -> Path:
         """A new name. BuildKit takes two Dockerfiles of one name, size and time to be the same."""
@@ -48,9 +50,8 @@ class Workshop:
         return link
 
     def close(self) -> None:
-        with suppress(InfrastructureError):
-            for tag in reversed(list(self._tags)):
-                self.release(tag)
+        for tag in reversed(list(self._tags)):
+            self.release(tag)
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from threading import Thread
 from typing import IO, Any
 
 from docker import DockerClient
-from docker.errors import NotFound
+from docker.errors import APIError, NotFound
 
 from imgcheck.engines.builder import Credentials, TransferFailed
 from imgcheck.engines.docker_errors import doing
@@ -22,7 +22,7 @@ _FILES_THAT_NAME_THE_IMAGE = ("manifest.json", "index.json", "repositories")
 
 class DockerImages:
     def __init__(self, client: DockerClient) -> None:
-        self._api = client.api
+        self._api: Any = client.api
 
     def tag(self, tag: str, new_tag: str) -> None:
         repository, _, version = new_tag.rpartition(":")
@@ -31,8 +31,13 @@ class DockerImages:
 
     def remove(self, tag: str) -> None:
         with doing(f"remove {tag}"), suppress(NotFound):
-            # Another run's check may be using the same image; force then only takes the tag off.
-            self._api.remove_image(tag, force=True)
+            try:
+                # Another run's check may be using the same image; force then only takes the tag off.
+                self._api.remove_image(tag, force=True)
+            except APIError:
+                # Of two runs that remove one image at once, one gets an error, though its tag is gone.
+                self._api.inspect_image(tag)
+                raise
 
     def export(self, tag: str, archive: Path, stop: Stop) -> None:
         registry = tag.partition("/")[0].encode()

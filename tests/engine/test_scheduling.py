@@ -4,9 +4,12 @@ import os
 import signal
 
 import pytest
+from docker.errors import APIError
 
 from imgcheck.engines.builder import Listener
 from imgcheck.engines.buildx import Buildx
+from imgcheck.engines.docker_images import DockerImages
+from imgcheck.errors import InfrastructureError
 from tests.engine.project import HOST, command_lines, eventually
 
 FAMILY = {
@@ -97,6 +100,39 @@ def test_a_cell_that_is_being_exported_keeps_no_other_from_building(project, eng
     config = 'targets.a.dockerfile = "a"\ntargets.b.dockerfile = "b"'
     project.commit({"imgcheck.toml": config, "a": "FROM <busybox>\n", "b": "FROM <busybox>\nRUN false\n"})
     assert statuses(project.build("--fail-fast", code=1)) == {"a": "cancelled", "b": "failed"}
+
+
+def test_an_error_in_removing_an_image_counts_only_if_its_tag_stays(project, engine, name, monkeypatch):
+    project.app("FROM <busybox>\n", name=name)
+    tag, images = project.build("--load")[0]["image"], DockerImages(engine)
+    remove, outcomes = engine.api.remove_image, [False, True]
+
+    def lose_the_race(*args, **options):
+        if outcomes.pop(0):
+            remove(*args, **options)
+        raise APIError("unrecognized image ID")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(engine.api, "remove_image", lose_the_race)
+        with pytest.raises(InfrastructureError, match="unrecognized"):
+            images.remove(tag)
+        images.remove(tag)
+    assert engine.images.list(name=tag) == []
+
+
+def test_a_tag_that_cannot_be_removed_at_first_fails_no_cell(project, engine, monkeypatch):
+    remove, tags = DockerImages.remove, []
+
+    def fail_once(self, tag):
+        tags.append(tag)
+        if len(tags) == 1:
+            raise InfrastructureError("busy", hint="wait")
+        remove(self, tag)
+
+    monkeypatch.setattr(DockerImages, "remove", fail_once)
+    project.app("FROM <busybox>\n")
+    assert statuses(project.build()) == {"app": "passed"}
+    assert engine.images.list(name=tags[0]) == []
 
 
 def test_an_image_that_another_run_removes_at_once_is_built_again(project, engine, monkeypatch):
