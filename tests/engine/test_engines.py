@@ -8,6 +8,7 @@ from datetime import timedelta
 import pytest
 
 from imgcheck.arch import ARCHES
+from imgcheck.engines.containers import building
 from imgcheck.engines.engine import connect
 from imgcheck.engines.leftovers import run_registry
 from imgcheck.pipeline import pruning
@@ -137,6 +138,23 @@ def test_checks_pass_and_fail(project, each_engine):
             assert (lacking["status"], "install podman" in lacking["detail"]) == ("skipped", True)
         services = {}
     assert_outcomes(cell, checks | services)
+
+
+@pytest.mark.parametrize("each_engine", ["podman", "buildah"], indirect=True)
+@pytest.mark.parametrize(("failures", "code"), [(2, 0), (99, 3)])
+def test_a_search_of_the_cache_that_another_cell_disturbs_starts_again(project, monkeypatch, failures, code):
+    stream, left = building.stream, iter(range(failures))
+
+    def disturbed(command, on_line, *args, **options):
+        if next(left, None) is None:
+            return stream(command, on_line, *args, **options)
+        on_line(b"Error: checking if cached image exists from a previous build: layer not known")
+        return 125
+
+    monkeypatch.setattr(building, "stream", disturbed)
+    project.app("FROM <busybox>\nENV A=1\n")
+    (cell,) = project.build(code=code)
+    assert (cell["attempts"], "ERROR" in project.logs()) == (1, bool(code))
 
 
 def test_a_failure_has_its_line_and_its_evidence(project):

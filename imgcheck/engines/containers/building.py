@@ -15,6 +15,9 @@ from imgcheck.engines.containers.tool import Tool
 from imgcheck.engines.process import stream
 from imgcheck.stopping import Stop
 
+_LOOKUP_FAILED = b"checking if cached image exists from a previous build"
+_MOST_RESTARTS = 4
+
 
 class ToolBuilder:
     def __init__(self, tool: Tool) -> None:
@@ -23,6 +26,9 @@ class ToolBuilder:
         self.platform = tool.arch.platform
 
     def build(self, spec: BuildSpec, listener: Listener, stop: Stop) -> BuildOutcome:
+        return self._build(spec, listener, stop, _MOST_RESTARTS)
+
+    def _build(self, spec: BuildSpec, listener: Listener, stop: Stop, restarts: int) -> BuildOutcome:
         renderer, status, last = PlainRenderer(listener), None, b""
 
         def on_line(line: bytes) -> None:
@@ -43,12 +49,16 @@ class ToolBuilder:
                 )
             finally:
                 # A cache is no reason to fail, and these tools have no setting that says so.
-                again = status and spec.cache_to and last.startswith(b"Error: failed pushing cache")
-                failed = renderer.close(None if again else status)
+                unwritable = status and spec.cache_to and last.startswith(b"Error: failed pushing cache")
+                # They seek a cached step among all images, and fail if one is removed meanwhile.
+                raced = status and restarts and last.startswith(b"Error: ") and _LOOKUP_FAILED in last
+                failed = renderer.close(None if unwritable or raced else status)
                 for container in working_containers(self._tool, folder.name) if status != 0 else ():
                     container.remove()
-        if again:
-            return self.build(structs.replace(spec, cache_to={}), listener, stop)
+        if unwritable:
+            return self._build(structs.replace(spec, cache_to={}), listener, stop, restarts)
+        if raced:
+            return self._build(spec, listener, stop, restarts - 1)
         return BuildOutcome(status == 0, failed)
 
 
