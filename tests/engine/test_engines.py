@@ -141,18 +141,20 @@ def test_checks_pass_and_fail(project, each_engine):
 
 
 @pytest.mark.parametrize("each_engine", ["podman", "buildah"], indirect=True)
-@pytest.mark.parametrize(("failures", "code"), [(2, 0), (99, 3)])
-def test_a_search_of_the_cache_that_another_cell_disturbs_starts_again(project, monkeypatch, failures, code):
+@pytest.mark.parametrize(("failures", "step", "code"), [(2, "true", 0), (2, "absent", 1), (99, "true", 3)])
+def test_a_disturbed_search_of_the_cache_starts_again(project, monkeypatch, failures, step, code):
     stream, left = building.stream, iter(range(failures))
 
     def disturbed(command, on_line, *args, **options):
         if next(left, None) is None:
             return stream(command, on_line, *args, **options)
+        on_line(b"STEP 1/2: FROM busybox")
+        on_line(f"STEP 2/2: RUN {step}".encode())
         on_line(b"Error: checking if cached image exists from a previous build: layer not known")
         return 125
 
     monkeypatch.setattr(building, "stream", disturbed)
-    project.app("FROM <busybox>\nENV A=1\n")
+    project.app(f"FROM <busybox>\nRUN {step}\n")
     (cell,) = project.build(code=code)
     assert (cell["attempts"], "ERROR" in project.logs()) == (1, bool(code))
 

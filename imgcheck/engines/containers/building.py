@@ -16,7 +16,7 @@ from imgcheck.engines.process import stream
 from imgcheck.stopping import Stop
 
 _LOOKUP_FAILED = b"checking if cached image exists from a previous build"
-_MOST_RESTARTS = 4
+_MOST_RESTARTS = 8
 
 
 class ToolBuilder:
