@@ -18,6 +18,11 @@ class Arch(Struct, frozen=True):
         return f"qemu-{'arm' if self.name == 'armv7l' else self.name}"
 
     @property
+    def static_qemu(self) -> str:
+        """The program that can be put into a container."""
+        return f"{self.qemu}-static"
+
+    @property
     def runs(self) -> tuple["Arch", ...]:
         """Those whose programs need no emulation on it."""
         return (self, ARCHES["i386"]) if self.name == "x86_64" else (self,)

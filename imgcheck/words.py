@@ -1,11 +1,17 @@
 """Ways of writing that every layer shares."""
 
 import json
+import re
 from typing import Any
 
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def without_hub(image: str) -> str:
+    """`docker.io/library/debian:13` and `library/debian:13` both give debian:13."""
+    return re.sub(r"^(?:(?:index\.)?docker\.io/)?(?:library/(?=[^/]+$))?", "", image)
 
 
 def inert_json(value: object, **layout: Any) -> str:

@@ -1,12 +1,12 @@
 """Where podman and buildah would copy or mount files that BuildKit leaves out, and that select no cell."""
 
-import posixpath
 import re
 from collections import defaultdict
 from itertools import permutations
 
+from imgcheck.dockerfile.ignore import as_matched
 from imgcheck.dockerfile.parser import Instruction
-from imgcheck.dockerfile.recipe import Recipe, Source, clamp
+from imgcheck.dockerfile.recipe import Recipe, Source, at_pivot, clamp
 from imgcheck.dockerfile.rewrite import Edit, adding_flag
 
 
@@ -32,7 +32,7 @@ def excludes_from_the_top(recipe: Recipe) -> list[Edit]:
 
 def _patterns(sources: list[Source]) -> list[str]:
     """Empty where they could drop a file that belongs in the image."""
-    patterns = [posixpath.normpath(each.strip()) for each in sources[0].excludes if each.strip()]
+    patterns = as_matched(sources[0].excludes)
     folders = list(dict.fromkeys(map(_start, sources)))
     if any(each.startswith("!") for each in patterns) or any(map(_may_hold, permutations(folders, 2))):
         return []
@@ -42,8 +42,7 @@ def _patterns(sources: list[Source]) -> list[str]:
 
 def _start(source: Source) -> str:
     """The folder from which BuildKit matches. In a source, `**` goes no deeper than `*`."""
-    above, pivot, _ = source.path.partition("/./")
-    return re.sub(r"\*+", "*", clamp((above if pivot else "") if source.parents else source.path))
+    return re.sub(r"\*+", "*", clamp(at_pivot(source.path)[0] if source.parents else source.path))
 
 
 def _may_hold(pair: tuple[str, ...]) -> bool:

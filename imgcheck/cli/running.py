@@ -11,7 +11,7 @@ from imgcheck.ci.detection import in_ci
 from imgcheck.cli.options import Flags
 from imgcheck.cli.output import say
 from imgcheck.engines.engine import connect
-from imgcheck.files import made, replacing
+from imgcheck.files import made, write_all
 from imgcheck.model import Cell, RunResult
 from imgcheck.pipeline.cell import RunOptions
 from imgcheck.pipeline.circumstances import with_circumstances
@@ -81,8 +81,7 @@ def run_gate(
         recent_seconds=recent_seconds(config.folder),
     )
     say(*headline(planned.plan))
-    with replacing(options.out / "plan.json") as file:
-        file.write(as_json(planned.plan).encode())
+    write_all({options.out / "plan.json": as_json(planned.plan).encode()})
     with catching_signals() as interrupted:
         with showing([job.cell.id for job in jobs], live=not ci) as progress:
             result = run_jobs(jobs, engine, options, progress, interrupted)

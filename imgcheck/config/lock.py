@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from imgcheck.arch import find_arch
 from imgcheck.errors import UsageError
+from imgcheck.words import without_hub
 
 LOCK_NAME = "imgcheck.lock"
 ABSENT = "absent"
@@ -57,7 +58,7 @@ class _File(Struct, forbid_unknown_fields=True):
 
 def usual_name(image: str) -> str:
     """`debian` and `docker.io/library/debian:latest` both give debian:latest."""
-    name = re.sub(r"^(?:(?:index\.)?docker\.io/)?(?:library/(?=[^/]+$))?", "", image)
+    name = without_hub(image)
     return name if ":" in name.rpartition("/")[2] else f"{name}:latest"
 
 

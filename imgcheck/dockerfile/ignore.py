@@ -34,8 +34,13 @@ def keeping(pattern: str) -> Matcher:
     return matcher(_rules([pattern], keeps=True), default=False)
 
 
+def as_matched(patterns: Iterable[str]) -> list[str]:
+    """Trimmed and cleaned as paths, less the empty ones."""
+    return [posixpath.normpath(pattern.strip()) for pattern in patterns if pattern.strip()]
+
+
 def _rules(patterns: Iterable[str], *, keeps: bool) -> list[Rule]:
-    cleaned = [posixpath.normpath(pattern.strip()) for pattern in patterns if pattern.strip()]
+    cleaned = as_matched(patterns)
     if sum(map(len, cleaned)) > MAX_CHARACTERS:
         raise PatternError(f"its patterns are longer than {MAX_CHARACTERS:,} characters in all")
     rules = []

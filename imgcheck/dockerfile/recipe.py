@@ -93,6 +93,12 @@ def clamp(path: str) -> str:
     return posixpath.normpath(f"/{path}").lstrip("/")
 
 
+def at_pivot(path: str) -> tuple[str, str]:
+    """A source of `COPY --parents`: the folder that it starts from, and the pattern below that."""
+    above, pivot, below = path.partition("/./")
+    return (above, below) if pivot else ("", path)
+
+
 def leading_to(steps: Sequence[Step], line: int) -> set[int]:
     """The lines of the step at `line` and of all steps whose result it can see."""
     lines: set[int] = set()

@@ -22,6 +22,7 @@ from imgcheck.dockerfile.parser import (
 from imgcheck.dockerfile.recipe import Base, Doubt, Mention, Origin, Recipe, Run, Source, Step
 from imgcheck.dockerfile.stages import Globals, Stage, declarations, expand_at, split_stages
 from imgcheck.dockerfile.validity import assignments
+from imgcheck.words import without_hub
 
 T = TypeVar("T")
 
@@ -84,7 +85,7 @@ def _union(groups: list[tuple[T, ...]]) -> tuple[T, ...]:
 
 
 def _familiar(image: str) -> str:
-    return re.sub(r"^(?:(?:index\.)?docker\.io/)?(?:library/(?=[^/]+$))?|:latest$", "", image).lower()
+    return without_hub(image).removesuffix(":latest").lower()
 
 
 def _platform_args(prefix: str, platform: str) -> dict[str, str]:

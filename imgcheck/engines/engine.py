@@ -63,12 +63,12 @@ def connect(name: str | None = None, *, to_build: bool, builders: Mapping[str, s
 def _docker(to_build: bool, builders: Mapping[str, str]) -> Engine:
     context, host = docker_engine.current_context()
     client, info = docker_engine.open_client(context, host)
-    # A context's name is also that of its engine's own builder. Any other builder, which CI
-    # often makes the current one, sees no local parent and has to send each image back.
     abilities_of = cache(abilities.of_buildx)
     able = abilities_of(context) if to_build else Abilities()
     if to_build and not able.platforms:
         docker_engine.demand_buildx()
+    # A context's name is also that of its engine's own builder. Any other builder, which CI
+    # often makes the current one, sees no local parent and has to send each image back.
     own, images = Buildx(context, find_arch(info["Architecture"]).platform), DockerImages(client)
     return Engine(
         name="docker",
@@ -114,4 +114,5 @@ def _of_tool(tool: Tool, builders: Mapping[str, str]) -> Engine:
 def _jobs(cores: int, memory: int) -> int:
     """A build often waits for the network or the disk, so a core gets two if memory is to spare."""
     room = round(memory / _BYTES_FOR_A_BUILD)
-    return max(1, min(max(2, cores, min(2 * cores, room // 2)), room, 16))
+    wanted = max(2, cores, min(2 * cores, room // 2))
+    return max(1, min(wanted, room, 16))

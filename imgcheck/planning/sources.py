@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from imgcheck.dockerfile.ignore import dropping, keeping
 from imgcheck.dockerfile.patterns import Rule, matcher, name_tokens
-from imgcheck.dockerfile.recipe import clamp
+from imgcheck.dockerfile.recipe import at_pivot, clamp
 from imgcheck.git.trees import SUBMODULE, Entry, Folder, follow
 
 _WILDCARD = re.compile(r"(?:\\.|[^\\*?\[])*[*?\[]", re.DOTALL)
@@ -14,10 +14,7 @@ _WILDCARD = re.compile(r"(?:\\.|[^\\*?\[])*[*?\[]", re.DOTALL)
 @lru_cache(maxsize=8192)
 def taken(context: Folder, path: str, wildcards: bool, parents: bool, excludes: tuple[str, ...]) -> Folder:
     """`context`, cut down to what the source names and the symlinks that lead there."""
-    below = ""
-    if parents:
-        path, pivot, below = path.partition("/./")
-        path, below = (path, below) if pivot else ("", path)
+    path, below = at_pivot(path) if parents else (path, "")
     found: dict[str, Entry | None] = {}
     for match in _matches(context, clamp(path)) if wildcards else [clamp(path)]:
         place = follow(context, match)

@@ -87,7 +87,7 @@ def with_program(subject: Subject, launch: Launch, watch: Callable[[Program], T]
         return arch_of(found.head) == subject.arch.name
 
     arch, refused = subject.arch.name, subject.runtime.unemulated
-    qemu = shutil.which(qemu_name := f"{subject.arch.qemu}-static")
+    qemu = shutil.which(qemu_name := subject.arch.static_qemu)
     # What the engine is known to refuse is tried all the same, unless qemu can take its place.
     if arch not in refused or not qemu or launch.watch_health or not needs_only_emulation():
         try:

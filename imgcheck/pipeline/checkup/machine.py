@@ -93,7 +93,7 @@ def _checking(arch: str, needs: Sequence[Need], own: Abilities, *, in_ci: bool) 
         return
     if ARCHES[arch].platform in own.platforms:
         yield Finding("emulation", "ok", f"the checks for {arch} are emulated")
-    elif shutil.which(qemu := f"{ARCHES[arch].qemu}-static"):
+    elif shutil.which(qemu := ARCHES[arch].static_qemu):
         summary = f"the checks for {arch} run under {qemu}, so none may start a second program"
         yield Finding("emulation", "warning", summary, _REGISTER)
     else:
