@@ -83,6 +83,8 @@ class Plan(Struct, frozen=True, kw_only=True):
     publish: bool = False
     outputs: dict[str, str | int | float | bool] = {}
     suggest: tuple[str, ...] = ()
+    weakened: tuple[str, ...] = ()
+    """A sentence for each target, architecture, variant or check that the change removes or loosens."""
     notes: tuple[str, ...] = ()
     cells: tuple[Cell, ...] = ()
     skipped: tuple[Cell, ...] = ()
@@ -171,6 +173,8 @@ class CellResult(Struct, frozen=True, kw_only=True):
     archive: str | None = None
     steps: tuple[StepResult, ...] = ()
     checks: tuple[CheckResult, ...] = ()
+    missing_secrets: tuple[str, ...] = ()
+    """The ids of the required secrets that a step mounts and that the machine lacked."""
     verdict: Verdict | None = None
     notes: tuple[str, ...] = ()
 

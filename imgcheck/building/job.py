@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Literal
 
 from msgspec import Struct
 
@@ -9,6 +10,9 @@ from imgcheck.config.lock import Use, use_of
 from imgcheck.config.schema import Target
 from imgcheck.dockerfile.recipe import Base
 from imgcheck.model import Cell
+
+Purpose = Literal["local", "gate", "publish"]
+"""Why a cell is built: on a laptop, as a gate in CI, or to be published."""
 
 
 class Job(Struct, frozen=True, kw_only=True):
@@ -27,6 +31,11 @@ class Job(Struct, frozen=True, kw_only=True):
     """The digests that its key stands for."""
     unpinned: tuple[str, ...] = ()
     """A sentence on each thing that escapes the lock."""
+    secret_args: frozenset[str] = frozenset()
+    """The names of the arguments that are credentials."""
+    mounted_secrets: frozenset[str] = frozenset()
+    """The ids of the declared secrets that a step may mount."""
+    purpose: Purpose = "local"
 
     labels: Mapping[str, str] | None = None
     """Set if it is built to be published. Its base's name and digest are added."""

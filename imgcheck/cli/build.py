@@ -40,6 +40,7 @@ def build(
     """
     from imgcheck.ci.occasion import Told, find_occasion
     from imgcheck.cli.results import conclude, run_build
+    from imgcheck.pipeline.validation import validate_config
     from imgcheck.planning.planner import make_plan
     from imgcheck.planning.scope import Request
     from imgcheck.planning.workspace import open_workspace
@@ -75,6 +76,7 @@ def build(
             )
             occasion, reader = find_occasion(workspace, told, os.environ)
             planned = make_plan(workspace, reader, occasion, request)
+            validate_config(workspace, planned)
         flags = options.Flags(jobs, no_cache, fail_fast, out, engine, recheck_base, load, export)
         ended = run_build(workspace, planned, flags, options.reproducer(config, build_arg, workspace))
     conclude(ended, junit, style, is_part=plan is not None)

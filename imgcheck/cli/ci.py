@@ -30,6 +30,7 @@ def ci(
     from imgcheck.ci.permission import with_right_to_publish
     from imgcheck.cli.results import conclude, run_build
     from imgcheck.pipeline.out import files_of_a_run
+    from imgcheck.pipeline.validation import validate_config
     from imgcheck.planning.planner import make_plan
     from imgcheck.planning.scope import Request
     from imgcheck.planning.workspace import open_workspace
@@ -42,6 +43,7 @@ def ci(
     with open_workspace(config, config_from) as workspace:
         occasion, reader = find_occasion(workspace, told, os.environ)
         planned = make_plan(workspace, reader, occasion, Request())
+        validate_config(workspace, planned)
         if occasion.event.kind != "local":
             planned = with_right_to_publish(workspace, planned, os.environ, own_files, insist=True)
         reproduce = options.reproducer(config, build_arg, workspace)

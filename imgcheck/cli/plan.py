@@ -51,6 +51,7 @@ def plan(
     from imgcheck.ci.occasion import Told, find_occasion
     from imgcheck.ci.permission import with_right_to_publish
     from imgcheck.pipeline.published_plans import to_publish, with_published
+    from imgcheck.pipeline.validation import validate_config
     from imgcheck.planning.planner import make_plan
     from imgcheck.planning.scope import Request, spots_in_scope
     from imgcheck.planning.workspace import open_workspace
@@ -78,6 +79,7 @@ def plan(
         occasion, reader = find_occasion(workspace, told, os.environ)
         if why is None:
             planned = make_plan(workspace, reader, occasion, request)
+            validate_config(workspace, planned)
             if head is None:
                 own_files = [out / "plan.json"] if out else []
                 planned = with_right_to_publish(workspace, planned, os.environ, own_files, insist=for_ci)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from imgcheck.building.job import Purpose
 from imgcheck.ci.detection import in_ci
 from imgcheck.cli.options import Flags
 from imgcheck.cli.output import say
@@ -55,7 +56,8 @@ def run_gate(
 ) -> tuple[RunResult, Path]:
     """The result, and the folder with its logs."""
     config, ci = planned.head.config, in_ci(os.environ)
-    jobs = jobs_for(planned.plan.cells, planned.head, config.folder)
+    purpose: Purpose = "publish" if publication else "gate" if ci else "local"
+    jobs = jobs_for(planned.plan.cells, planned.head, config.folder, purpose)
     jobs = list(map(publication.dressed, jobs)) if publication else jobs
     for job in jobs:
         check_the_checks(job.target, job.root)

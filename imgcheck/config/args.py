@@ -33,6 +33,13 @@ class Arg(Struct, frozen=True):
     value: str
     keyed: bool = True
     file: str | None = None
+    secret: bool = False
+    """Whether the value is a credential, which only the engine gets."""
+
+    @property
+    def shown(self) -> str:
+        """The value as plans and keys hold it."""
+        return "***" if self.secret else self.value
 
 
 def cell_id(target: str, arch: str, variant: str) -> str:
@@ -60,7 +67,7 @@ def evaluate_args(
             value = given[name] if name in given else _value(source, values, run, read)
         except UsageError as error:
             raise UsageError(f"argument {name}: {error.problem}", hint=error.hint) from None
-        found[name] = Arg(value, source.key, source.file)
+        found[name] = Arg(value, source.key, source.file, bool(source.secret))
         values[f"arg.{name}"] = value
     return found | {name: Arg(value) for name, value in given.items() if name not in found}
 

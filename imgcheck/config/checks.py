@@ -108,7 +108,7 @@ class Check(_Table, frozen=True, kw_only=True):
 
     timeout: str | int | float = "5m"
     needs: Literal["gpu"] | None = None
-    required: bool = False
+    required: bool | None = None
     quarantine: str | None = None
 
     def __post_init__(self) -> None:

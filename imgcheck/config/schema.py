@@ -32,6 +32,7 @@ class ArgSource(Table, frozen=True, kw_only=True):
     file: str | None = None
     default: Scalar | None = None
     key: bool = True
+    secret: bool | None = None
 
     def __post_init__(self) -> None:
         if [self.value, self.env, self.file].count(None) != 2:
@@ -44,6 +45,8 @@ Args = dict[str, Scalar | ArgSource]
 class Secret(Table, frozen=True, kw_only=True):
     env: str | None = None
     file: str | None = None
+    required: bool = True
+    allow_in_image: bool = False
 
     def __post_init__(self) -> None:
         if (self.env is None) == (self.file is None):
@@ -95,7 +98,9 @@ class Target(Table, frozen=True, kw_only=True):
     paths: tuple[str, ...] = ()
     ignore_paths: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
+    generated: tuple[str, ...] = ()
     derive: bool = True
+    onbuild: bool = False
     prepare: Prepare | None = None
     secrets: dict[str, Secret] = {}
     ssh: tuple[str, ...] = ()
@@ -145,6 +150,7 @@ class Target(Table, frozen=True, kw_only=True):
 class Variant(Table, frozen=True, kw_only=True):
     args: Args = {}
     events: tuple[EventKind, ...] | None = None
+    on_label: bool = False
 
 
 class Apt(Table, frozen=True, kw_only=True):

@@ -80,6 +80,8 @@ class Recipe(Struct, frozen=True, kw_only=True):
     contexts: frozenset[str]
     mentions: tuple[Mention, ...]
     runs: tuple[Run, ...]
+    secrets: frozenset[str]
+    """The ids of the secrets that its steps mount."""
     origins: tuple[Origin, ...] = ()
     base: Base | None = None
     """That of the final stage."""

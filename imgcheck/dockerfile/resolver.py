@@ -69,6 +69,7 @@ def resolve(dockerfile: Dockerfile, question: Question, build_platforms: Sequenc
         contexts=frozenset().union(*(each.contexts for each in recipes)),
         mentions=_union([each.mentions for each in recipes]),
         runs=_union([each.runs for each in recipes]),
+        secrets=frozenset().union(*(each.secrets for each in recipes)),
         origins=_union([each.origins for each in recipes]),
         triggers=first.triggers,
         doubts=_union([each.doubts for each in recipes]),
@@ -128,6 +129,7 @@ class _Walk:
         self._sources: list[Source] = []
         self._mentions: list[Mention] = []
         self._runs: list[Run] = []
+        self._secrets: set[str] = set()
         self._origins: list[Origin] = []
         self._doubts: list[Doubt] = []
 
@@ -162,6 +164,7 @@ class _Walk:
             contexts=frozenset(source.context for source in self._sources if source.context),
             mentions=tuple(self._mentions),
             runs=tuple(self._runs),
+            secrets=frozenset(self._secrets),
             origins=tuple(self._origins),
             base=None if context else self._visit(final).base,
             triggers=triggers,
@@ -285,6 +288,8 @@ class _Walk:
                     fields = self._mount_fields(state, instruction, flag.value)
                     reads, context = origin(fields.get("from", ""), flag)
                     kind = fields.get("type", "bind").lower()
+                    if kind == "secret":
+                        self._secrets.add(_secret_id(fields))
                     if reads and (context or kind == "bind" or UNKNOWN in kind):
                         path = fields.get("source", ".")
                         self._read(Source(line=instruction.line, verb="RUN", context=context, path=path))
@@ -362,6 +367,12 @@ class _Walk:
             )
             for name, _, value in pairs
         }
+
+
+def _secret_id(mount: Mapping[str, str]) -> str:
+    """A mount without an id takes the last name of its target."""
+    target = mount.get("target") or mount.get("dst") or mount.get("destination") or ""
+    return mount.get("source") or mount.get("id") or target.rpartition("/")[2]
 
 
 def _triggered(trigger: str, line: int) -> Instruction:

@@ -24,6 +24,8 @@ class ImageFacts(Struct, frozen=True, kw_only=True):
     ports: tuple[str, ...]
     volumes: tuple[str, ...]
     has_healthcheck: bool
+    triggers: tuple[str, ...]
+    """Its ONBUILD instructions."""
 
     @classmethod
     def of(cls, id: str, architecture: str, size: int, config: Mapping[str, Any]) -> "ImageFacts":
@@ -42,6 +44,7 @@ class ImageFacts(Struct, frozen=True, kw_only=True):
             ports=tuple(config.get("ExposedPorts") or ()),
             volumes=tuple(config.get("Volumes") or ()),
             has_healthcheck=(config.get("Healthcheck") or {}).get("Test", ["NONE"]) != ["NONE"],
+            triggers=tuple(config.get("OnBuild") or ()),
         )
 
 

@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from imgcheck.building.job import Job
+from imgcheck.building.job import Job, Purpose
 from imgcheck.model import Cell
 from imgcheck.planning.reading import InputReader
 
 
-def jobs_for(cells: Iterable[Cell], reader: InputReader, root: Path) -> list[Job]:
+def jobs_for(cells: Iterable[Cell], reader: InputReader, root: Path, purpose: Purpose = "local") -> list[Job]:
     """`root` is where the configuration's folder lies on disk."""
     jobs = []
     for cell in cells:
@@ -29,6 +29,9 @@ def jobs_for(cells: Iterable[Cell], reader: InputReader, root: Path) -> list[Job
                 triggers=triggers,
                 pins=inputs.pins,
                 unpinned=inputs.unpinned,
+                secret_args=inputs.secret_args,
+                mounted_secrets=inputs.mounted_secrets,
+                purpose=purpose,
             )
         )
     return jobs

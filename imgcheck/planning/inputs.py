@@ -55,6 +55,10 @@ class Inputs(Struct, frozen=True, kw_only=True):
     args: dict[str, str]
     """Every argument, as the engine gets it."""
     keyed_args: dict[str, str]
+    secret_args: frozenset[str]
+    """The names of the arguments that are credentials."""
+    mounted_secrets: frozenset[str]
+    """The ids of the declared secrets that a step may mount."""
     triggers: tuple[str, ...]
     """The ONBUILD instructions that its image hands to the targets built on it."""
     bases: tuple[Use, ...]

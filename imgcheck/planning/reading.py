@@ -9,6 +9,7 @@ from imgcheck.arch import ARCHES, host_arch
 from imgcheck.config.args import KEY_PLACEHOLDER, Arg, RunValues, evaluate_args
 from imgcheck.config.lock import LOCK_NAME, Lock, parse_lock
 from imgcheck.config.schema import Apt, Target
+from imgcheck.dockerfile.expansion import UNKNOWN
 from imgcheck.dockerfile.parser import DockerfileError, parse
 from imgcheck.dockerfile.recipe import Recipe, Source, Step, clamp
 from imgcheck.dockerfile.resolver import Question, UnknownStageError, has_dockers_syntax, resolve
@@ -69,7 +70,7 @@ class InputReader:
         settings = self._settings(target, arch, recipe)
         for each, arg in keyed.items():
             file = finder.find(arg.file).path if arg.file else self.checkout.config_path
-            settings[f"the argument {each}"] = Setting(arg.value, file)
+            settings[f"the argument {each}"] = Setting(arg.shown, file)
         if any(clamp(source.path).partition("/")[0] == ".git" for source in sources):
             settings["the commit"] = Setting(self.run.sha or "", dockerfile)
         for file, rules in finder.rules_for_git.items():
@@ -92,7 +93,9 @@ class InputReader:
             feeds=finder.feeds,
             parents={target.parents[context]: inputs for context, inputs in parents.items()},
             args={each: arg.value.replace(KEY_PLACEHOLDER, key) for each, arg in args.items()},
-            keyed_args={each: arg.value for each, arg in keyed.items()},
+            keyed_args={each: arg.shown for each, arg in keyed.items()},
+            secret_args=frozenset(each for each, arg in args.items() if arg.secret),
+            mounted_secrets=_mounted_secrets(target, recipe),
             triggers=recipe.triggers if recipe else (),
             bases=pinning.bases,
             pins=pinning.pins,
@@ -171,6 +174,11 @@ def _is_rewritten(finder: FeedFinder, target: Target, args: dict[str, Arg]) -> b
     """A file in another syntax than Docker's goes to the engine as it is."""
     text = finder.find(target.dockerfile).text or ""
     return has_dockers_syntax(_parse(text), {name: arg.value for name, arg in args.items()})
+
+
+def _mounted_secrets(target: Target, recipe: Recipe | None) -> frozenset[str]:
+    is_unknown = recipe is None or target.onbuild or any(UNKNOWN in name for name in recipe.secrets)
+    return frozenset(name for name in target.secrets if is_unknown or (recipe and name in recipe.secrets))
 
 
 def _everything(context: str | None) -> Source:

@@ -109,7 +109,7 @@ def _excuse(result: CheckResult, check: Check, runtime: Runtime) -> CheckResult:
             result, excused=True, detail=f"{result.detail} (quarantined: {check.quarantine})"
         )
     return structs.replace(
-        result, excused=check.needs == "gpu" and not runtime.has_gpu and not check.required
+        result, excused=check.needs == "gpu" and not runtime.has_gpu and check.required is False
     )
 
 

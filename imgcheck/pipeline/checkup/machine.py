@@ -106,6 +106,8 @@ def _gpu(engine: Engine, needs: Sequence[Need], *, in_ci: bool) -> Iterator[Find
         (need.spot.id, each) for need in needs for each in need.inputs.target.checks if each.needs == "gpu"
     ]
     if checks and not engine.runtime.has_gpu:
-        status: Status = "failed" if in_ci and any(each.required for _, each in checks) else "warning"
+        status: Status = (
+            "failed" if in_ci and any(each.required is not False for _, each in checks) else "warning"
+        )
         summary = f"it has no GPU for the checks of {some(cell for cell, _ in checks)}"
         yield Finding("engine", status, summary, "use a machine with a GPU and NVIDIA's container toolkit")
