@@ -1,7 +1,8 @@
 """What the tag of a base image stands for at this moment."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from typing import Any, TypeVar
 
 from msgspec import structs
 
@@ -11,6 +12,8 @@ from imgcheck.registry.errors import RegistryError, Unavailable
 from imgcheck.registry.manifests import Descriptor, Manifest
 from imgcheck.registry.repository import Repository
 from imgcheck.stopping import Stop
+
+T = TypeVar("T")
 
 _HAS_HOST = re.compile(r"(?:localhost|[^/]*[.:][^/]*)/")
 _TAG = re.compile(r"\w[\w.-]{0,127}", re.ASCII)
@@ -26,18 +29,46 @@ def located(image: str, plain_hosts: Collection[str] = ()) -> tuple[Address, str
     except UsageError:
         address = None
     if address is None or not _TAG.fullmatch(tag):
-        raise UsageError("it is not the name of an image", hint="check the Dockerfile and its arguments")
+        raise _not_an_image()
     return structs.replace(address, plain_http=address.plain_http or address.host in plain_hosts), tag
 
 
 def tagged(address: Address, tag: str, stop: Stop) -> Manifest | None:
+    return _read_from(address, stop, lambda repository: repository.manifest(tag))
+
+
+def config_of(image: str, platform: str, plain_hosts: Collection[str], stop: Stop) -> dict[str, Any] | None:
+    """The `config` part of an image's configuration. None if the registry lacks the image or the platform.
+
+    The name may have a tag, a digest, both or neither. A digest wins over a tag, as it does in an engine.
+    """
+    name, has_digest, digest = image.partition("@")
+    if has_digest and not _DIGEST.fullmatch(digest):
+        raise _not_an_image()
+    address, tag = located(name if ":" in name.rpartition("/")[2] else f"{name}:latest", plain_hosts)
+
+    def read(repository: Repository) -> dict[str, Any] | None:
+        manifest = repository.manifest(digest or tag)
+        while manifest and not manifest.contents.config:
+            child = digest_for(manifest, platform)
+            manifest = repository.required(child) if child else None
+        return repository.config(manifest) if manifest else None
+
+    return _read_from(address, stop, read)
+
+
+def _not_an_image() -> UsageError:
+    return UsageError("it is not the name of an image", hint="check the Dockerfile and its arguments")
+
+
+def _read_from(address: Address, stop: Stop, read: Callable[[Repository], T]) -> T:
     """A cloud's login is tried last, since its registries hold public images too."""
     try:
-        return Repository(structs.replace(address, cloud=None), stop, actions="pull").manifest(tag)
+        return read(Repository(structs.replace(address, cloud=None), stop, actions="pull"))
     except RegistryError as error:
         if address.cloud is None or isinstance(error, Unavailable):
             raise
-    return Repository(address, stop, actions="pull").manifest(tag)
+    return read(Repository(address, stop, actions="pull"))
 
 
 def digest_for(manifest: Manifest, platform: str) -> str | None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 from urllib.parse import urljoin
 
 import msgspec
@@ -32,12 +32,8 @@ class _Tags(Struct):
     tags: list[str] | None = None
 
 
-class _Settings(Struct, rename="pascal"):
-    labels: dict[str, str] | None = None
-
-
 class _ImageConfig(Struct):
-    config: _Settings | None = None
+    config: dict[str, Any] | None = None
 
 
 class Repository:
@@ -77,11 +73,16 @@ class Repository:
     def has_images_of(self, index: Manifest) -> bool:
         return all(self.manifest(each.digest) for each in index.contents.manifests)
 
-    def labels(self, image: Manifest) -> dict[str, str]:
+    def config(self, image: Manifest) -> dict[str, Any]:
+        """The `config` part of the image's configuration, which has `Labels` and `OnBuild`, among others."""
         if (config := image.contents.config) is None:
             return {}
         response = self._session.request("give an image's settings", "GET", f"blobs/{config.digest}", (200,))
-        return (self._decoded(response, _ImageConfig).config or _Settings()).labels or {}
+        return self._decoded(response, _ImageConfig).config or {}
+
+    def labels(self, image: Manifest) -> dict[str, str]:
+        labels = self.config(image).get("Labels")
+        return labels if isinstance(labels, dict) else {}
 
     def log_in(self) -> Login | None:
         """A fresh login that may push here, as an upload that is begun and dropped shows."""
