@@ -1,5 +1,6 @@
 """Hardens apt through a file of settings that each RUN mounts as a secret, and that no layer keeps."""
 
+import hashlib
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from importlib.resources import files
@@ -12,6 +13,7 @@ from imgcheck.config.schema import Apt
 from imgcheck.dockerfile.recipe import Run
 
 FILE_NAME = "zz-imgcheck"
+FOLDER = "/etc/apt/apt.conf.d"
 ADDED_FLAGS = re.compile(
     rb" --mount=type=(?:secret,id=imgcheck-(?:apt|fresh)|bind,target=/dev/imgcheck-apt)\S*"
 )
@@ -31,6 +33,8 @@ class Tactics(Struct, frozen=True, kw_only=True):
     ipv4: bool
     mirrors: Mapping[str, int]
     """For each source that has mirrors, how many of its addresses have failed."""
+    mirrors_digest: str = ""
+    """Stands for the configured mirrors, so that no layer is reused after they change."""
     lenient_from: int = _NO_LINE
     """From this line on, an update passes without a source, as it does by default."""
     lenient_for: str = ""
@@ -40,7 +44,17 @@ class Tactics(Struct, frozen=True, kw_only=True):
 
     @classmethod
     def first(cls, apt: Apt, *, on: bool) -> "Tactics":
-        return cls(on=on and apt.enabled, ipv4=apt.force_ipv4, mirrors=dict.fromkeys(apt.mirrors, 0))
+        urls = [url for source in apt.mirrors for url in (source, *addresses(apt, source))]
+        return cls(
+            on=on and apt.enabled,
+            ipv4=apt.force_ipv4,
+            mirrors=dict.fromkeys(apt.mirrors, 0),
+            mirrors_digest=digest_of(urls) if urls else "",
+        )
+
+
+def digest_of(urls: Iterable[str]) -> str:
+    return hashlib.sha256("\n".join(urls).encode()).hexdigest()[:8]
 
 
 def addresses(apt: Apt, source: str) -> list[str]:
@@ -63,15 +77,18 @@ def mounts(line: int, tactics: Tactics, methods: str | None) -> tuple[str, str]:
     """The flags for the RUN at `line`, and the id of the secret that they need."""
     # A secret's id is part of a step's cache key, and its content is not.
     name = "imgcheck-apt"
+    name += f"-mirrors-{tactics.mirrors_digest}" if tactics.mirrors_digest else ""
     name += f"-lenient-{tactics.lenient_for}" if line >= tactics.lenient_from else ""
     name += f"-{tactics.nonce}" if line >= tactics.fresh_from else ""
-    flags = f"--mount=type=secret,id={name},target=/etc/apt/apt.conf.d/{FILE_NAME},mode=0444"
+    flags = f"--mount=type=secret,id={name},target={FOLDER}/{FILE_NAME},mode=0444"
     return flags + (f" --mount=type=bind,target={_METHODS},from={methods}" if methods else ""), name
 
 
 def settings(apt: Apt, line: int, tactics: Tactics) -> str:
     # With its waits between retries, apt can hang (2.6) or print warnings without end (2.4, 3.0).
     lines = ['Acquire::Retries::Delay "false";']
+    # apt ignores this setting. It puts the file's name into a dump or a copy of the settings.
+    lines += [f'Imgcheck::File "{FILE_NAME}";']
     if line < tactics.lenient_from:
         lines += [f'Acquire::Retries "{apt.retries}";', 'APT::Update::Error-Mode "any";']
         lines += ['Acquire::ForceIPv4 "true";'] if tactics.ipv4 else []

@@ -1,13 +1,13 @@
 """What to do otherwise when apt, or the hardening itself, may be why a build failed."""
 
-import hashlib
 import re
 import secrets
 from collections.abc import Sequence
 
 from msgspec import structs
 
-from imgcheck.building.apt import FILE_NAME, Tactics, addresses
+from imgcheck.building.apt import FILE_NAME, FOLDER, Tactics, addresses, digest_of
+from imgcheck.building.job import Purpose
 from imgcheck.config.schema import Apt
 from imgcheck.dockerfile.recipe import Step, leading_to
 
@@ -54,13 +54,15 @@ class AptWatch:
         elif match[2].startswith((b"Get:", b"Hit:", b"E: ", b"W: ")) or _OF_ITS_FOLDER.search(line):
             self._open.setdefault(match[1], _Said()).hear(match[2].decode(errors="replace"))
 
-    def fallback(self, apt: Apt, tactics: Tactics, step: Step | None) -> tuple[Tactics, str] | None:
+    def fallback(
+        self, apt: Apt, tactics: Tactics, step: Step | None, purpose: Purpose = "local"
+    ) -> tuple[Tactics, str] | None:
         """Other tactics, and a note that says why. Each is offered once."""
         if not tactics.on:
             return None
         said, line = list(self._open.values()), step.line if step else 0
         if any(each.in_the_way for each in said) or (
-            step and "/etc/apt/apt.conf.d" in step.text and not any(each.failed for each in said)
+            step and FOLDER in step.text and not any(each.failed for each in said)
         ):
             note = "apt hardening may be in a step's way, so it is left out"
             return structs.replace(tactics, on=False), note
@@ -70,10 +72,12 @@ class AptWatch:
             if tried + 1 < len(choices) and any(url.startswith((own, choices[tried])) for url in failed):
                 note = f"{choices[tried]} failed, so apt uses {choices[tried + 1]}"
                 return structs.replace(tactics, mirrors={**tactics.mirrors, source: tried + 1}), note
-        if line < tactics.lenient_from and any(each.update_failed and each.fetched for each in said):
-            name = hashlib.sha256(repr(failed).encode()).hexdigest()[:8]
+        # Without a source, such as that of security updates, apt installs other versions. Such an image
+        # must not be published under the cell's key, and a gate must fail where publishing would.
+        may_skip = purpose == "local" and line < tactics.lenient_from
+        if may_skip and any(each.update_failed and each.fetched for each in said):
             note = f"apt goes on without {', '.join(failed[:3]) or 'a source'}, as it would with no hardening"
-            return structs.replace(tactics, lenient_from=line, lenient_for=name), note
+            return structs.replace(tactics, lenient_from=line, lenient_for=digest_of(failed)), note
         if tactics.ipv4 and line < tactics.lenient_from and any(each.needs_ipv6 for each in said):
             return structs.replace(tactics, ipv4=False), "apt failed over IPv4, so it may use IPv6 too"
         return None
