@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
-from imgcheck.adoption.credentials import names_credential
 from imgcheck.adoption.draft import Draft
 from imgcheck.adoption.naming import DOCKERFILE
 from imgcheck.adoption.project import Project
+from imgcheck.config.credentials import may_name_credential
 from imgcheck.config.schema import ArgSource
 from imgcheck.dockerfile.parser import Dockerfile, DockerfileError
 from imgcheck.dockerfile.stages import Globals, declarations, expand_at, split_stages
@@ -51,7 +51,7 @@ def ask_for_args(draft: Draft, dockerfile: Dockerfile) -> None:
         arg = draft.args.get(name) or ArgSource(env=name, default="")
         if not isinstance(arg, ArgSource) or arg.default != "":
             continue
-        if names_credential(name) or name in of_secrets:
+        if may_name_credential(name) or name in of_secrets:
             draft.todo.append(f"the build needs the argument {name}, which would show; make it a secret")
         else:
             draft.args[name] = arg

@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from imgcheck.adoption.credentials import names_credential
 from imgcheck.adoption.definition import Definition, ask_docker, marked_home
 from imgcheck.config.config import pick
+from imgcheck.config.credentials import may_name_credential
 from imgcheck.config.schema import PARENT_PREFIX, ArgSource, Secret
 from imgcheck.config.templates import literal
 
@@ -98,7 +98,7 @@ def _definition(name: str, written: dict[str, Any], build: dict[str, Any], base:
     for arg, template in written["args"].items():
         value = literal(build["args"][arg]).replace(marked_home(), "{env.HOME}")
         variables = _VARIABLE.findall(template)
-        if secret := next(filter(names_credential, variables), None):
+        if secret := next(filter(may_name_credential, variables), None):
             definition.args[arg] = ArgSource(env=secret, default="")
         elif _ONLY_A_VARIABLE.fullmatch(template):
             definition.args[arg] = ArgSource(env=variables[0], default=value)

@@ -11,13 +11,13 @@ from msgspec import structs
 from imgcheck.adoption.arguments import defaults
 from imgcheck.adoption.bake import bake_definitions
 from imgcheck.adoption.compose import compose_definitions
-from imgcheck.adoption.credentials import is_credential, names_credential
 from imgcheck.adoption.definition import Definition
 from imgcheck.adoption.draft import Draft, Omission, Survey, Unfit
 from imgcheck.adoption.naming import unused
 from imgcheck.adoption.platforms import set_arches
 from imgcheck.adoption.project import Project
 from imgcheck.adoption.reading import parsed, recipe_of
+from imgcheck.config.credentials import credential_spans, may_name_credential
 from imgcheck.config.schema import IMAGE_PREFIX, PARENT_PREFIX, ArgSource
 from imgcheck.errors import UsageError
 from imgcheck.files import at_home
@@ -147,6 +147,12 @@ def _path(project: Project, base: Path, written: str) -> str:
     return f"~/{path.relative_to(Path.home())}" if path.is_relative_to(Path.home()) else str(path)
 
 
+def _is_credential(name: str, value: str) -> bool:
+    if value.lower() in ("true", "false", "0", "1"):
+        return False
+    return may_name_credential(name) or bool(credential_spans(value) or re.search(r"://[^/\s]+@", value))
+
+
 def _take_credentials(project: Project, draft: Draft, definition: Definition) -> None:
     for name, secret in definition.secrets.items():
         file = secret.file and _path(project, definition.base, secret.file)
@@ -162,7 +168,7 @@ def _take_args(project: Project, draft: Draft, definition: Definition) -> None:
     of_secrets = {secret.env for secret in draft.secrets.values()}
     for name, arg in definition.args.items():
         variable, value = (arg.env or "", str(arg.default)) if isinstance(arg, ArgSource) else ("", arg)
-        if is_credential(name, value) or names_credential(variable) or variable in of_secrets:
+        if _is_credential(name, value) or may_name_credential(variable) or variable in of_secrets:
             draft.todo.append(f"the argument {name} looks like a credential and is left out; use `secrets`")
         elif variable and not value and declared.get(name) is not None:
             draft.remarks.append(f"{name} keeps the Dockerfile's default. Compose takes it from ${variable}.")

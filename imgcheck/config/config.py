@@ -9,7 +9,8 @@ from typing import TypeVar
 from msgspec import structs
 
 from imgcheck.arch import find_arch
-from imgcheck.config.schema import DEFAULT_VARIANT, ArgSource, Runner, Settings, Target, Variant
+from imgcheck.config.args import arg_source, arg_variables
+from imgcheck.config.schema import DEFAULT_VARIANT, Runner, Settings, Target, Variant
 from imgcheck.errors import UsageError, suggest
 
 T = TypeVar("T")
@@ -141,10 +142,11 @@ def _by_arch(table: dict[str, T], where: str) -> dict[str, T]:
 
 
 def _check_secrets(target: Target, where: str) -> None:
-    sources = {(secret.env, secret.file) for secret in target.secrets.values()}
-    for name, arg in target.args.items():
-        if isinstance(arg, ArgSource) and (arg.env, arg.file) in sources:
+    variables = {secret.env for secret in target.secrets.values()}
+    files = {secret.file for secret in target.secrets.values() if secret.file}
+    for name, spec in target.args.items() if target.secrets else ():
+        if arg_source(spec).file in files or variables.intersection(arg_variables(name, spec)):
             raise UsageError(
-                f"{where}: the argument {name} would put a secret into the plan and the image's history",
+                f"{where}: the argument {name} would put a secret into the image's history",
                 hint="remove the argument, and read the secret with RUN --mount=type=secret",
             )

@@ -3,13 +3,43 @@
 import re
 from collections.abc import Mapping
 
+from imgcheck.config.credentials import MASK, credential_spans, names_credential
 from imgcheck.errors import UsageError, suggest
 
 # `${name}` belongs to a shell, and `{"a": 1}` or `{A}` to someone else too.
 _PLACEHOLDER = re.compile(r"(?<![${])\{([a-z][a-z0-9]*(?:\.\w+)?)\}|\{\{([a-z][a-z0-9]*(?:\.\w+)?)\}\}")
 
 
+def placeholders(template: str) -> list[str]:
+    return [match[1] for match in _PLACEHOLDER.finditer(template) if match[1]]
+
+
+def variables(template: str) -> list[str]:
+    """The names of the environment variables in its `{env.NAME}` placeholders."""
+    return [name.removeprefix("env.") for name in placeholders(template) if name.startswith("env.")]
+
+
 def fill(template: str, values: Mapping[str, str], env: Mapping[str, str]) -> str:
+    """Fill in a tag or another name that everyone can read. A credential in it is an error.
+
+    `values` holds each argument as plans show it.
+    """
+    for name in placeholders(template):
+        kind, _, inner = name.partition(".")
+        if kind == "env":
+            is_credential = names_credential(inner) or bool(credential_spans(env.get(inner, "")))
+        else:
+            is_credential = kind == "arg" and MASK in values.get(name, "")
+        if is_credential:
+            raise UsageError(
+                f"{{{name}}} looks like a credential, which would become public",
+                hint="remove it; if it is no credential, rename the variable or set the argument's "
+                "secret = false",
+            )
+    return substitute(template, values, env)
+
+
+def substitute(template: str, values: Mapping[str, str], env: Mapping[str, str]) -> str:
     """Replace each placeholder. `{{name}}` stands for the text `{name}`."""
 
     def replacement(match: re.Match[str]) -> str:

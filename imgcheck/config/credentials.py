@@ -1,0 +1,85 @@
+"""Guesses from a name or a value that something is a credential."""
+
+import re
+from collections.abc import Iterator
+
+MASK = "***"
+
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_KINDS_OF_KEY = (
+    "access|account|admin|api|app|auth|client|deploy|encryption|licen[cs]e|master|private|secret|service|ssh"
+    "|storage|subscription"
+)
+_ENDING = r"(?:_base|_b|_json|_pem|_value|_data|_ro|_rw|_dev|_prod|_production|_staging)?$"
+_CREDENTIAL = re.compile(
+    r"(?:token|secret|passw(?:or)?d|passphrase|_(?:pass|pat|jwt|auth_config|creds|credentials?|access_key_id)"
+    rf"|\w_(?:pwd|auth)|_(?:{_KINDS_OF_KEY})_?key){_ENDING}"
+)
+_POSSIBLE_CREDENTIAL = re.compile(
+    rf"_(?:token|secret|password|passwd|jwt)_|_(?:key|psw|connection_string|webhook(?:_url)?)(?:_id)?{_ENDING}"
+)
+_NO_CREDENTIAL = re.compile(
+    # A switch, a value that a front end ships to browsers, a tokenizer's marker, a pass of a compiler,
+    # a public key, or where a credential is kept.
+    r"^_(?:use|enable|disable|skip|with|without|no|require|allow|has|is|vite|react_app|vue_app)_"
+    r"|_(?:public|publishable)_|_(?:bos|eos|pad|unk|sep|cls|mask|max|per)_token$"
+    r"|_(?:first|second|single|two|multi|build|pgo)_pass$"
+    r"|_(?:gpg|pgp|pub|cache)_?key|_(?:file|path|dir|name|ttl|length|version)$|^_google_application_"
+)
+_URL_LOGIN = re.compile(r"""://([^\s:/?#@"'<>\\]*):([^\s/?"<>\\]+)@(?!sha(?:256|512):)""", re.ASCII)
+_URL_FIELD = re.compile(
+    r"""(?ai)[?&](?:[\w-]{0,30}(?:token|signature|secret|password|api[_-]?key)|sig)=([^\s&#"'<>\\]+)"""
+)
+_TOKEN = re.compile(
+    r"(?<![\w-])(?:gh[oprsu]_\w{30,}|github_pat_\w{30,}|gl(?:pat|cbt|dt|ptt|rt)-[\w.-]{20,}|npm_[A-Za-z0-9]{36}"
+    r"|pypi-AgE[\w-]{30,}|hf_[A-Za-z0-9]{34,}|dckr_(?:pat|oat)_[\w-]{20,}|xox[abprs]-[\w-]{20,}|ya29\.[\w.-]{30,}"
+    r"|[rs]k_(?:live|test)_\w{20,}|sk-(?:ant|proj)-[\w-]{30,}|hvs\.[\w-]{24,}|A[KS]IA[A-Z0-9]{16}\b)"
+    r"|-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?s:.*)",
+    re.ASCII,
+)
+_MAX_USER_NAME = 19
+"""A longer user in a URL may be the token itself, as in `https://TOKEN:x-oauth-basic@host`."""
+
+
+def names_credential(name: str) -> bool:
+    """Whether a name such as `NPM_TOKEN` or `apiKey` leaves little doubt that it holds a credential."""
+    words = _words(name)
+    return bool(_CREDENTIAL.search(words)) and not _NO_CREDENTIAL.search(words)
+
+
+def may_name_credential(name: str) -> bool:
+    """A wider guess, which takes any `*_KEY` too. It is for uses in which a false alarm costs little."""
+    words = _words(name)
+    found = _CREDENTIAL.search(words) or _POSSIBLE_CREDENTIAL.search(words)
+    return bool(found) and not _NO_CREDENTIAL.search(words)
+
+
+def url_credential_spans(text: str) -> Iterator[tuple[int, int]]:
+    """Where URLs in the text hold a password, a token or a signature."""
+    if "://" not in text:
+        return
+    for login in _URL_LOGIN.finditer(text) if "@" in text else ():
+        yield login.start(1 if len(login[1]) > _MAX_USER_NAME else 2), login.end(2)
+    if "?" in text:
+        yield from (field.span(1) for field in _URL_FIELD.finditer(text))
+
+
+def credential_spans(text: str) -> list[tuple[int, int]]:
+    """Where the text holds a credential of a URL, a private key, or a token with a well-known prefix."""
+    return [*url_credential_spans(text), *(token.span() for token in _TOKEN.finditer(text))]
+
+
+def masked(text: str, spans: list[tuple[int, int]]) -> str:
+    """The text with one mask for each run of spans that touch or overlap."""
+    pieces: list[str] = []
+    position = 0
+    for start, end in sorted(spans):
+        if start > position or not pieces:
+            pieces += [text[position:start], MASK]
+        position = max(position, end)
+    return "".join([*pieces, text[position:]])
+
+
+def _words(name: str) -> str:
+    """`npmToken2` and `NPM-TOKEN` both become `_npm_token`."""
+    return "".join(f"_{word.lower()}" for word in _WORD.findall(name))
