@@ -1,14 +1,22 @@
 """Where a build's secrets come from, and keeping their values out of all that imgcheck writes."""
 
-import base64
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from urllib.parse import quote_from_bytes
 
+import ahocorasick
 from msgspec import structs
 
+from imgcheck.building.job_credentials import (
+    SWITCH_WORDS,
+    credentials_in,
+    job_credentials,
+    recognisable_credentials,
+    word_credentials,
+)
+from imgcheck.building.secret_forms import forms_of_credential, forms_of_secret
+from imgcheck.config.credentials import credential_spans, masked, url_credential_spans
 from imgcheck.config.schema import Target
 from imgcheck.errors import UsageError
 from imgcheck.files import at_home
@@ -17,12 +25,11 @@ from imgcheck.model import CheckResult, Verdict
 MAX_BYTES = 500 << 10
 """BuildKit's own limit."""
 _SHORTEST = 4
-_LONG_PIECE = 16
-_NAMED_VALUE = re.compile(
-    rb"""(?i)(?:pass(?:word|wd|phrase)?|token|secret|key|auth)["']?[\s=:>]{1,20}(?:"([^"\n]+)"|'?([^\s"'<,;]+))"""
-)
-_ESCAPE = re.compile(rb"\x1b\[[0-9;]*[A-Za-z]")
-_SEPARATORS = re.compile(rb"""[\s=:@"',;<>{}]+""")
+_PREFIX_LENGTH = 12
+_PIECE_LENGTH = 64
+_ESCAPE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+_ONE_CHARACTER_PER_BYTE = "latin-1"
+_LOW_BITS = bytes(byte % 16 for byte in range(256))
 
 
 def secret_sources(target: Target, root: Path) -> dict[str, str | Path]:
@@ -37,20 +44,81 @@ def secret_sources(target: Target, root: Path) -> dict[str, str | Path]:
 
 
 class Redactor:
-    """Masks each secret, its lines and its telling pieces, in plain, base64 and URL form."""
+    """Masks secrets, the credentials in `env` and the passwords of URLs, in time linear in the text.
 
-    def __init__(self, values: Iterable[bytes]) -> None:
-        forms = {form for value in values for form in _forms(value) if len(form) >= _SHORTEST}
-        longest_first = sorted(forms, key=len, reverse=True)
-        self._pattern = re.compile(b"|".join(map(re.escape, longest_first))) if forms else None
+    An automaton finds the first bytes of each form, and a dictionary confirms the rest. Whole forms in the
+    automaton would take hundreds of megabytes for a large secret.
+    """
+
+    def __init__(
+        self, secrets: Iterable[bytes], credentials: Iterable[str] = (), env: Mapping[str, str] = {}
+    ) -> None:
+        self._kept: dict[str, int] = {}
+        """For each text to find, how many of its first characters stay."""
+        credentials = {*credentials, *job_credentials(env)}
+        for secret in secrets:
+            self._add(forms_of_secret(secret))
+            if secret.lstrip().startswith(b"{"):
+                credentials.update(credentials_in(secret.decode(errors="replace")))
+        for credential in credentials:
+            self._add(forms_of_credential(credential.encode(errors="replace")))
+        for name, value in word_credentials(env):
+            # As `env`, `export -p`, `set` and JSON print a variable.
+            for start in (f"{name}=", f'{name}="', f"{name}='", f'{name}":"', f'{name}": "'):
+                self._kept[os.fsencode(start + value).decode(_ONE_CHARACTER_PER_BYTE)] = len(start)
+        lengths: dict[str, set[int]] = {}
+        for form in self._kept:
+            lengths.setdefault(_folded(form[:_PREFIX_LENGTH]), set()).add(len(form))
+        self._automaton = ahocorasick.Automaton()
+        while lengths:
+            prefix, found = lengths.popitem()
+            self._automaton.add_word(prefix, (len(prefix), sorted(found, reverse=True)))
+        self._automaton.make_automaton()
 
     @classmethod
-    def of(cls, sources: Iterable[str | Path]) -> "Redactor":
-        return cls(map(_value, set(sources)))
+    def of(cls, sources: Iterable[str | Path], args: Iterable[str] = ()) -> "Redactor":
+        """For these secrets, these values of arguments that hold credentials, and the job's environment."""
+        whole = list(map(_value, set(sources)))
+        parts: list[str] = []
+        for value in set(args):
+            if credential_spans(value):
+                parts += recognisable_credentials(value)
+            elif value.lower() not in SWITCH_WORDS:
+                whole.append(os.fsencode(value))
+        return cls(whole, parts, os.environ)
 
     def __call__(self, line: bytes) -> bytes:
-        # A colour code inside a secret, as grep puts there, hides it from the pattern but not from people.
-        return self._pattern.sub(b"***", _ESCAPE.sub(b"", line)) if self._pattern else line
+        text = line.decode(_ONE_CHARACTER_PER_BYTE)
+        if "\x1b" in text:
+            # A colour code inside a secret, as grep puts there, hides it from a search but not from people.
+            text = _ESCAPE.sub("", text)
+        spans = list(self._spans(text)) if self._kept else []
+        if "://" in text:
+            spans += url_credential_spans(text)
+        return masked(text, spans).encode(_ONE_CHARACTER_PER_BYTE) if spans else line
+
+    def _add(self, forms: Iterable[bytes]) -> None:
+        for form in (form.decode(_ONE_CHARACTER_PER_BYTE) for form in forms if len(form) >= _SHORTEST):
+            # Pieces bound the work that one place in a log can cost. The last one takes the remainder.
+            last = max(len(form) // _PIECE_LENGTH - 1, 0) * _PIECE_LENGTH
+            self._kept[form[last:]] = 0
+            for start in range(0, last, _PIECE_LENGTH):
+                self._kept[form[start : start + _PIECE_LENGTH]] = 0
+
+    def _spans(self, text: str) -> Iterator[tuple[int, int]]:
+        """Matches that overlap make one span, so that a line which repeats a secret takes little memory."""
+        first = last = 0
+        for end, (prefix_length, lengths) in self._automaton.iter(_folded(text)):
+            start = end + 1 - prefix_length
+            for length in lengths:
+                if (kept := self._kept.get(text[start : start + length])) is not None:
+                    if not first <= start + kept <= last:
+                        yield from [(first, last)] if last else []
+                        first, last = start + kept, 0
+                    last = max(last, start + length)
+                    break
+        if last:
+            yield first, last
 
     def text(self, text: str) -> str:
         return self(text.encode(errors="replace")).decode(errors="replace")
@@ -62,8 +130,14 @@ class Redactor:
 
     def verdict(self, verdict: Verdict) -> Verdict:
         evidence = tuple(structs.replace(each, text=self.text(each.text)) for each in verdict.evidence)
-        step = verdict.step and self.text(verdict.step)
-        return structs.replace(verdict, summary=self.text(verdict.summary), step=step, evidence=evidence)
+        texts = {name: getattr(verdict, name) for name in ("summary", "fix", "step", "reproduce")}
+        texts = {name: text and self.text(text) for name, text in texts.items()}
+        return structs.replace(verdict, evidence=evidence, **texts)
+
+
+def _folded(text: str) -> str:
+    """The automaton tries a state's characters one by one, so it is about twice as fast with 16 of them."""
+    return text.encode(_ONE_CHARACTER_PER_BYTE).translate(_LOW_BITS).decode()
 
 
 def _value(source: str | Path) -> bytes:
@@ -79,22 +153,3 @@ def _value(source: str | Path) -> bytes:
             f"{source}: a secret may hold {MAX_BYTES >> 10} KiB", hint="check that it is the right file"
         )
     return value
-
-
-def _forms(value: bytes) -> Iterator[bytes]:
-    for part in {value.strip(), *_telling_parts(value)}:
-        yield from (part, quote_from_bytes(part, safe="").encode())
-        for shift in range(3):
-            # What it looks like within longer base64, as in `Authorization: Basic`, and as base64 wraps it.
-            whole_groups = part[shift:][: (len(part) - shift) // 3 * 3]
-            if len(encoded := base64.b64encode(whole_groups)) >= 8:
-                yield from (encoded, *re.findall(rb".{8,76}", encoded))
-
-
-def _telling_parts(value: bytes) -> Iterator[bytes]:
-    yield from (quoted or bare for quoted, bare in _NAMED_VALUE.findall(value))
-    for line in map(bytes.strip, value.splitlines()):
-        # A line of .netrc or .npmrc ends with its password, and a URL holds one before its @.
-        *pieces, last = _SEPARATORS.split(line.rstrip(b"\"',;}= "))
-        yield from (line, last if len(last) > 5 else b"", *re.findall(rb":([^:/@\s]+)@", line))
-        yield from (piece for piece in pieces if len(piece) >= _LONG_PIECE)

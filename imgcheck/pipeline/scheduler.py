@@ -25,7 +25,10 @@ def run_jobs(
     # Exports and checks mostly wait, so by default they keep no other cell from building.
     most_builds, most_cells = options.jobs or engine.jobs, options.jobs or 2 * engine.jobs
     # Of all jobs, since a child's log can show what its parent kept.
-    redact = Redactor.of(source for job in jobs for source in secret_sources(job.target, job.home).values())
+    redact = Redactor.of(
+        (source for job in jobs for source in secret_sources(job.target, job.home).values()),
+        (job.args[name] for job in jobs for name in job.secret_args),
+    )
     parents = {parent for job in jobs for parent in job.cell.needs}
     cancelled = threading.Event()
     waiting = longest_first(jobs, options.recent_seconds, engine.runtime.arch)
