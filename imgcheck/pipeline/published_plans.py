@@ -1,17 +1,19 @@
 """Adds to a plan what the registries have. The clients for them are loaded only when they are asked."""
 
-from typing import TYPE_CHECKING
+import os
+from contextlib import suppress
 
 from msgspec import structs
 
-from imgcheck.errors import InfrastructureError
+from imgcheck.config.config import Config
+from imgcheck.errors import InfrastructureError, UsageError
 from imgcheck.model import Cell, Images, Plan, Reason
 from imgcheck.planning.planner import Planned, identified
 from imgcheck.planning.scope import Request
 from imgcheck.planning.workspace import Workspace
-
-if TYPE_CHECKING:
-    from imgcheck.publishing.release import Release
+from imgcheck.publishing.addresses import address_of, registries_by_setting
+from imgcheck.publishing.release import Release
+from imgcheck.publishing.tags import tags_for
 
 
 def to_publish(workspace: Workspace, planned: Planned, request: Request, *, ask: bool) -> Plan:
@@ -52,14 +54,27 @@ def skipped_images(workspace: Workspace, planned: Planned) -> Images:
     skipped, config = planned.plan.skipped, planned.head.config
     if not config.settings.registries or not skipped or not planned.plan.event.head:
         return {}
-    from imgcheck.pipeline.survey import moving_references
-
-    latest = moving_references(skipped, config, _release(workspace, planned, None))
+    latest = _moving_references(skipped, config, _release(workspace, planned, None))
     return {
         cell.id: {"reference": reference, "exact": cell.published is not None}
         for cell in skipped
         if (reference := cell.published or latest.get(cell.id))
     }
+
+
+def _moving_references(cells: tuple[Cell, ...], config: Config, release: Release) -> dict[str, str]:
+    """The latest release of each cell, under its first moving tag. It asks no registry."""
+    publish, found = config.settings.publish, {}
+    setting, registry = next(iter(registries_by_setting(config).items()))
+    for template in publish.moving_tags[:1]:
+        only = structs.replace(publish, tags=(), nightly_tags=(), moving_tags=(template,))
+        for cell in cells:
+            # A name may need a variable that only the publishing jobs have.
+            with suppress(UsageError):
+                tag = tags_for([cell], only, release, release.time, os.environ)[-1]
+                address = address_of(config, registry, setting, cell.target, cell.variant, os.environ)
+                found[cell.id] = f"{address}:{tag.name}"
+    return found
 
 
 def _looked_up(
@@ -71,7 +86,7 @@ def _looked_up(
     return tuple(structs.replace(cell, published=held.get(cell.id)) for cell in cells)
 
 
-def _release(workspace: Workspace, planned: Planned, branch: str | None) -> "Release":
+def _release(workspace: Workspace, planned: Planned, branch: str | None) -> Release:
     """With no branch, that of the one which the change is for, or else of the default branch."""
     from imgcheck.git.standing import Standing
     from imgcheck.pipeline.releasing import release_of

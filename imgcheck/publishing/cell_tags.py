@@ -2,6 +2,8 @@
 
 import hashlib
 import re
+from collections.abc import Iterable
+from datetime import datetime, timezone
 
 from msgspec import Struct
 
@@ -27,6 +29,14 @@ class CellTag(Struct, frozen=True, order=True):
     def __str__(self) -> str:
         number, run = self.generation.number, self.generation.run
         return f"{self.stem}-g{number}-{run}" if number else f"{self.stem}-g0"
+
+
+def time_of(generation: int) -> datetime:
+    return datetime.strptime(str(generation), "%Y%m%d%H%M%S").replace(tzinfo=timezone.utc)
+
+
+def joint_key(cells: Iterable[Cell]) -> str:
+    return hashlib.sha256(" ".join(sorted(f"{cell.id}={cell.key}" for cell in cells)).encode()).hexdigest()
 
 
 def short_hash(text: str) -> str:

@@ -4,9 +4,9 @@ import os
 
 from imgcheck.config.config import Config
 from imgcheck.config.schema import Registry
-from imgcheck.config.templates import fill
 from imgcheck.errors import UsageError
-from imgcheck.registry.address import Address, parse_address
+from imgcheck.publishing.addresses import address_of, registries_by_setting
+from imgcheck.registry.address import Address
 from imgcheck.registry.repository import Repository
 from imgcheck.stopping import Stop
 
@@ -24,20 +24,13 @@ class Destinations:
     def of(self, target: str, variant: str) -> list[Repository]:
         """In the order of the configuration. The engine pushes to the first."""
         found = [
-            self.named(registry, f"registries.{name}.repository", target, variant)
-            for name, registry in self._config.settings.registries.items()
+            self.named(registry, setting, target, variant)
+            for setting, registry in registries_by_setting(self._config).items()
         ]
         return list(dict.fromkeys(found))
 
-    def named(self, registry: Registry, key: str, target: str, variant: str) -> Repository:
-        values = {
-            "target": self._config.target(target, variant).image or target.lower(),
-            "variant": variant.lower(),
-        }
-        try:
-            address = parse_address(
-                fill(registry.repository, values, os.environ), registry.cloud, registry.plain_http
-            )
-        except UsageError as error:
-            raise UsageError(f"{self._config.path.name}: {key}: {error.problem}", hint=error.hint) from None
-        return self._opened.setdefault(address, Repository(address, self._stop, actions=self._actions))
+    def named(self, registry: Registry, setting: str, target: str, variant: str) -> Repository:
+        address = address_of(self._config, registry, setting, target, variant, os.environ)
+        if address not in self._opened:
+            self._opened[address] = Repository(address, self._stop, actions=self._actions)
+        return self._opened[address]

@@ -1,14 +1,14 @@
 """The index of one target and variant, and what it records."""
 
-import hashlib
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import datetime, timezone
+from datetime import datetime
 
 import msgspec
 from msgspec import Struct
 
 from imgcheck.arch import ARCHES
 from imgcheck.model import Cell
+from imgcheck.publishing.cell_tags import joint_key, time_of
 from imgcheck.publishing.release import Release
 from imgcheck.publishing.stock import Held
 from imgcheck.registry.manifests import OCI_INDEX, Descriptor, Manifest
@@ -44,14 +44,6 @@ def record_of(manifest: Manifest) -> Record | None:
         return msgspec.convert(manifest.contents.annotations, Record, strict=False)
     except msgspec.ValidationError:
         return None
-
-
-def joint_key(cells: Iterable[Cell]) -> str:
-    return hashlib.sha256(" ".join(sorted(f"{cell.id}={cell.key}" for cell in cells)).encode()).hexdigest()
-
-
-def time_of(generation: int) -> datetime:
-    return datetime.strptime(str(generation), "%Y%m%d%H%M%S").replace(tzinfo=timezone.utc)
 
 
 def image_labels(cell: Cell, release: Release) -> dict[str, str]:

@@ -1,16 +1,16 @@
 """Takes verified cells from one registry to all, and then gives them their tags."""
 
-from collections import defaultdict
+import os
 from collections.abc import Sequence
 
 from imgcheck.config.schema import Publish
-from imgcheck.errors import UsageError
 from imgcheck.model import Cell, Reference
-from imgcheck.publishing.index import make_index, time_of
+from imgcheck.publishing.cell_tags import time_of
+from imgcheck.publishing.index import make_index
 from imgcheck.publishing.release import Release
 from imgcheck.publishing.stock import Held, Stock
 from imgcheck.publishing.tagging import Tagger
-from imgcheck.publishing.tags import Tag, tags_for
+from imgcheck.publishing.tags import Tag, by_index, require_distinct, tags_for
 from imgcheck.publishing.writer import Writer
 
 
@@ -23,23 +23,19 @@ class Shipment:
         self._settings = settings
         self._release = release
         self._writer = writer
-        groups: dict[tuple[str, str], list[Cell]] = defaultdict(list)
-        for cell in tagged:
-            groups[cell.target, cell.variant].append(cell)
         self._groups = [
-            (cells, Tagger(cells, stock.homes(cells[0]), release, writer)) for cells in groups.values()
+            (cells, Tagger(cells, stock.homes(cells[0]), release, writer)) for cells in by_index(tagged)
         ]
 
     def look_for_conflicts(self) -> None:
-        owners: dict[str, tuple[str, str]] = {}
+        require_distinct(
+            (home.address, tag)
+            for cells, _ in self._groups
+            for tag in self._tags(cells)
+            for home in self._stock.homes(cells[0])
+        )
         for cells, tagger in self._groups:
-            for tag in (tags := self._tags(cells)):
-                for home in self._stock.homes(cells[0]):
-                    owner = ((tag.cell or cells[0]).id, "moving" if tag.kind == "moving-tags" else "fixed")
-                    if owners.setdefault(name := f"{home.address}:{tag.name}", owner) != owner:
-                        hint = "put {target} into the repository, and {variant} into each tag under [publish]"
-                        raise UsageError(f"{name} would name two images", hint=hint)
-            tagger.look_for_conflicts(tags)
+            tagger.look_for_conflicts(self._tags(cells))
 
     def spread(self, held: Held) -> None:
         """Copies a cell to each registry that lacks it."""
@@ -80,4 +76,4 @@ class Shipment:
             time = time_of(
                 max((each.tag.generation if each else self._stock.generation).number for each in held)
             )
-        return tags_for(cells, self._settings, self._release, time)
+        return tags_for(cells, self._settings, self._release, time, os.environ)

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from imgcheck.arch import ARCHES
 from imgcheck.errors import ImgcheckError
 from imgcheck.model import Cell, Reference
-from imgcheck.publishing.index import KEY, Record, joint_key, record_of
+from imgcheck.publishing.cell_tags import joint_key
+from imgcheck.publishing.index import KEY, Record, record_of
 from imgcheck.publishing.release import Release
 from imgcheck.publishing.tags import Tag
 from imgcheck.publishing.writer import Writer

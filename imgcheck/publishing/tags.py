@@ -1,8 +1,8 @@
 """The tags that users see, from their templates."""
 
-import os
 import re
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Literal
 
@@ -13,9 +13,9 @@ from imgcheck.config.schema import Publish
 from imgcheck.config.templates import fill
 from imgcheck.errors import UsageError
 from imgcheck.model import Cell
-from imgcheck.publishing.cell_tags import PREFIX, slug
-from imgcheck.publishing.index import joint_key
+from imgcheck.publishing.cell_tags import PREFIX, joint_key, slug
 from imgcheck.publishing.release import Release
+from imgcheck.registry.address import Address
 
 Kind = Literal["tags", "nightly-tags", "moving-tags"]
 
@@ -30,9 +30,22 @@ class Tag(Struct, frozen=True):
     kind: Kind
     cell: Cell | None
     """The one whose image it names; None for the index."""
+    template: str
+    image: str
+    """The image or the index that it names, in words."""
 
 
-def tags_for(cells: Sequence[Cell], settings: Publish, release: Release, time: datetime) -> list[Tag]:
+def by_index(cells: Iterable[Cell]) -> list[list[Cell]]:
+    """The cells of each target and variant."""
+    groups: dict[tuple[str, str], list[Cell]] = defaultdict(list)
+    for cell in cells:
+        groups[cell.target, cell.variant].append(cell)
+    return list(groups.values())
+
+
+def tags_for(
+    cells: Sequence[Cell], settings: Publish, release: Release, time: datetime, env: Mapping[str, str]
+) -> list[Tag]:
     """`cells` are one target's for one variant. In the order of writing."""
     moving = sorted(settings.moving_tags, key=lambda template: bool(_OF_ONE_CELL.search(template)))
     if moving and _OF_ONE_CELL.search(moving[0]):
@@ -51,10 +64,25 @@ def tags_for(cells: Sequence[Cell], settings: Publish, release: Release, time: d
                 template if release.is_default_branch or "{branch}" in template else "{branch}-" + template
             )
             for cell in cells if _OF_ONE_CELL.search(template) else [None]:
-                tags.append(
-                    Tag(_filled(whole, kind, values | _values([cell] if cell else cells)), kind, cell)
-                )
+                name = _filled(whole, kind, values | _values([cell] if cell else cells), env)
+                image = cell.id if cell else f"the index of {cells[0].target} ({cells[0].variant})"
+                tags.append(Tag(name, kind, cell, template, image))
     return tags
+
+
+def require_distinct(placed: Iterable[tuple[Address, Tag]]) -> None:
+    """Refuses a tag that one repository would give to two images, or would both move and keep."""
+    known: dict[tuple[str, str], Tag] = {}
+    for address, tag in placed:
+        first = known.setdefault((str(address), tag.name), tag)
+        if first.image != tag.image:
+            hint = "put {target} into the repository, and {variant} into each tag under [publish]"
+        elif (first.kind == "moving-tags") != (tag.kind == "moving-tags"):
+            hint = "a tag either moves or is written once; put {sha8} into the one that is written once"
+        else:
+            continue
+        uses = " and ".join(f"{use.image} by publish.{use.kind} {use.template!r}" for use in (first, tag))
+        raise UsageError(f"one tag would name two images: {uses}", hint=hint)
 
 
 def _values(cells: Sequence[Cell]) -> dict[str, str]:
@@ -74,9 +102,9 @@ def _values(cells: Sequence[Cell]) -> dict[str, str]:
     }
 
 
-def _filled(template: str, kind: Kind, values: Mapping[str, str]) -> str:
+def _filled(template: str, kind: Kind, values: Mapping[str, str], env: Mapping[str, str]) -> str:
     try:
-        tag = fill(template, values, os.environ)
+        tag = fill(template, values, env)
     except UsageError as error:
         raise UsageError(f"publish.{kind}: {error.problem}", hint=error.hint) from None
     if not _VALID.fullmatch(tag):

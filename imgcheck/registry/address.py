@@ -20,6 +20,7 @@ _ECR = re.compile(
 )
 _ECR_PUBLIC = ("public.ecr.aws", "ecr-public.aws.com")
 _GOOGLE = re.compile(r"[a-z0-9-]+-docker\.pkg\.dev|(?:[a-z]+\.)?gcr\.io")
+_HAS_HOST = re.compile(r"(?:localhost|[^/]*[.:][^/]*)/")
 _LONGEST = 255
 
 
@@ -63,3 +64,8 @@ def parse_address(text: str, cloud: Cloud | None = None, plain_http: bool | None
         cloud=cloud,
         plain_http=bool(_LOOPBACK.fullmatch(host)) if plain_http is None else plain_http,
     )
+
+
+def parse_engine_name(name: str) -> Address:
+    """Reads a repository's name as an engine does: one with no host is on Docker Hub."""
+    return parse_address(name if _HAS_HOST.match(name) else f"{_HUB}/{name}")

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from msgspec import structs
 
 from imgcheck.errors import UsageError
-from imgcheck.registry.address import Address, parse_address
+from imgcheck.registry.address import Address, parse_engine_name
 from imgcheck.registry.errors import RegistryError, Unavailable
 from imgcheck.registry.manifests import Descriptor, Manifest
 from imgcheck.registry.repository import Repository
@@ -15,7 +15,6 @@ from imgcheck.stopping import Stop
 
 T = TypeVar("T")
 
-_HAS_HOST = re.compile(r"(?:localhost|[^/]*[.:][^/]*)/")
 _TAG = re.compile(r"\w[\w.-]{0,127}", re.ASCII)
 _DIGEST = re.compile(r"sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128}")
 _USUAL_VARIANT = {"amd64": "v1", "arm64": "v8", "arm": "v7"}
@@ -25,7 +24,7 @@ def located(image: str, plain_hosts: Collection[str] = ()) -> tuple[Address, str
     """The repository and the tag of an image whose name has a tag."""
     name, _, tag = image.rpartition(":")
     try:
-        address = parse_address(name if _HAS_HOST.match(name) else f"docker.io/{name}")
+        address = parse_engine_name(name)
     except UsageError:
         address = None
     if address is None or not _TAG.fullmatch(tag):
