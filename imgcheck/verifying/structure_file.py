@@ -149,10 +149,19 @@ class _Loader(yaml.SafeLoader):
 
 def load_suite(path: Path) -> Suite:
     try:
-        if path.stat().st_size > MAX_BYTES:
+        with path.open("rb") as file:
+            return parse_suite(file.read(MAX_BYTES + 1), os.path.relpath(path))
+    except OSError as error:
+        raise UsageError(f"{os.path.relpath(path)}: {error.strerror}", hint="name a readable file") from None
+
+
+def parse_suite(content: bytes, name: str) -> Suite:
+    """`name` is the file's path, as a message shows it."""
+    try:
+        if len(content) > MAX_BYTES:
             raise ValueError(f"it is larger than {MAX_BYTES >> 20} MiB")
-        return msgspec.convert(yaml.load(path.read_bytes(), _Loader), Suite, strict=False)
-    except (OSError, ValueError, RecursionError, yaml.YAMLError, msgspec.ValidationError) as error:
+        return msgspec.convert(yaml.load(content, _Loader), Suite, strict=False)
+    except (ValueError, RecursionError, yaml.YAMLError, msgspec.ValidationError) as error:
         problem = " ".join(str(error).split())
         hint = "write it in container-structure-test's schema 2.0.0; see docs/checks.md"
-        raise UsageError(f"{os.path.relpath(path)}: {problem}", hint=hint) from None
+        raise UsageError(f"{name}: {problem}", hint=hint) from None
