@@ -24,10 +24,11 @@ class _OneOf(Struct, frozen=True):
         return any(low <= char <= high for low, high in self.ranges) != self.negated
 
 
-# A token is a literal character, a _OneOf, or one of these.
-_NAME_CHARS = "<any run of characters but />"
-_ALL_CHARS = "<any run of characters>"
-_OPTIONAL = "<the next two tokens, or nothing>"
+# A token is a literal character, a _OneOf, or one of these. Keys hold their spellings.
+_NAME_CHARS = "[^/]*"
+_ALL_CHARS = ".*"
+_OPTIONAL = "(..)?"
+"""The next two tokens, or nothing."""
 Token = str | _OneOf
 _WILDCARDS: dict[str, Token] = {"*": _NAME_CHARS, "**": _NAME_CHARS, "?": _OneOf((("/", "/"),), True)}
 
@@ -136,8 +137,14 @@ class Matcher:
         self._start = _Machine(rules).start
         self._outcomes: dict[int, tuple[bool, Matcher]] = {}
 
-    def __repr__(self) -> str:
-        return repr((self._default, self._rules))
+    def encoded(self) -> object:
+        """Its rules as a key holds them, in values that JSON has."""
+
+        def spelt(token: Token) -> object:
+            return token if isinstance(token, str) else [token.negated, token.ranges]
+
+        rules = [[rule.keeps, f"{rule.live:x}", list(map(spelt, rule.tokens))] for rule in self._rules]
+        return [self._default, rules]
 
     def keeps(self, name: str) -> bool:
         known = self._outcomes.get(reduce(getitem, name, self._start).bits)

@@ -36,6 +36,11 @@ class Source(Struct, frozen=True, kw_only=True):
     copy: Instruction | None = None
     """Its COPY or ADD, unless that is a base's ONBUILD."""
 
+    @property
+    def has_patterns(self) -> bool:
+        """Whether it uses `--exclude` or `--parents`, which engines read in different ways."""
+        return self.parents or bool(self.excludes)
+
 
 class Base(Struct, frozen=True):
     """The image that a stage stands on, through any other stages."""
@@ -77,6 +82,8 @@ class Recipe(Struct, frozen=True, kw_only=True):
     args: frozenset[str]
     """Those of the passed arguments that are in use."""
     sources: tuple[Source, ...]
+    image_sources: tuple[Source, ...]
+    """What it copies with `--exclude` or `--parents` from a stage or from an outside image."""
     contexts: frozenset[str]
     mentions: tuple[Mention, ...]
     runs: tuple[Run, ...]

@@ -4,7 +4,7 @@ import csv
 import hashlib
 import json
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from msgspec import Struct, structs
@@ -48,6 +48,10 @@ class Question(Struct, frozen=True, kw_only=True):
     """The ONBUILD instructions of those named contexts that are images."""
     images: Mapping[str, str] = {}
     """Those named contexts that stand for an image in a registry, which become origins."""
+    base_triggers: Mapping[str, tuple[str, ...]] = {}
+    """The ONBUILD instructions of outside base images, which only a build can look up."""
+    onbuild: bool = False
+    """Whether a base image may have any ONBUILD instruction, so that everything counts."""
 
 
 def resolve(dockerfile: Dockerfile, question: Question, build_platforms: Sequence[str]) -> Recipe:
@@ -66,6 +70,7 @@ def resolve(dockerfile: Dockerfile, question: Question, build_platforms: Sequenc
         steps=sum(dict.fromkeys(each.steps for each in recipes), ()),
         args=frozenset().union(*(each.args for each in recipes)),
         sources=_union([each.sources for each in recipes]),
+        image_sources=_union([each.image_sources for each in recipes]),
         contexts=frozenset().union(*(each.contexts for each in recipes)),
         mentions=_union([each.mentions for each in recipes]),
         runs=_union([each.runs for each in recipes]),
@@ -127,6 +132,7 @@ class _Walk:
         self._finished: list[_State] = []
         self._args = set(filter(_READ_BY_THE_ENGINE.match, question.args))
         self._sources: list[Source] = []
+        self._image_sources: list[Source] = []
         self._mentions: list[Mention] = []
         self._runs: list[Run] = []
         self._secrets: set[str] = set()
@@ -145,8 +151,9 @@ class _Walk:
             self._mentions.append(Mention(context))
             self._sources.append(Source(line=final.start.line, verb="FROM", context=context))
         triggers = () if context else tuple(self._visit(final).triggers)
-        if not has_dockers_syntax(self._dockerfile, self._question.args):
-            self._widen(1, "its syntax is not Docker's", (None, *self._question.contexts))
+        if not has_dockers_syntax(self._dockerfile, self._question.args) or self._question.onbuild:
+            cause = "`onbuild` is set" if self._question.onbuild else "its syntax is not Docker's"
+            self._widen(1, cause, (None, *self._question.contexts))
             self._args.update(self._question.args)
             opening = [Step(line=1, keyword="The text", text=self._dockerfile.text)]
         else:
@@ -161,6 +168,7 @@ class _Walk:
             steps=(*opening, *declared, *reached, *self._linted()),
             args=frozenset(self._args | passed),
             sources=tuple(self._sources),
+            image_sources=tuple(self._image_sources),
             contexts=frozenset(source.context for source in self._sources if source.context),
             mentions=tuple(self._mentions),
             runs=tuple(self._runs),
@@ -216,7 +224,7 @@ class _Walk:
         context = self._contexts.get(_familiar(image))
         if context and context in self._question.images:
             state.base = Base(self._question.images[context], platform)
-            self._stand_on(Origin(state.base, Mention(context, start, written)), start.line)
+            triggers = self._stand_on(Origin(state.base, Mention(context, start, written)), start.line)
         elif context:
             self._mentions.append(Mention(context, start, written))
             self._sources.append(Source(line=start.line, verb="FROM", context=context))
@@ -228,15 +236,17 @@ class _Walk:
             origin = f"#{parent.number}" + ("" if image.islower() else f" {image}")
             uses = [parent.label]
         elif state.base:
-            self._stand_on(Origin(state.base, Mention(image, start, written)), start.line)
+            triggers = self._stand_on(Origin(state.base, Mention(image, start, written)), start.line)
         _record(state, start, [*(flag.value for flag in start.flags), origin], uses)
         return state, triggers
 
-    def _stand_on(self, origin: Origin, line: int) -> None:
+    def _stand_on(self, origin: Origin, line: int) -> Sequence[str]:
+        """The ONBUILD instructions of that base image, where they are known."""
         self._origins.append(origin)
         if "onbuild" in origin.base.image.lower():
             self._widen(line, f"{origin.base.image} may copy files through ONBUILD", [None])
             self._args.update(self._question.args)
+        return self._question.base_triggers.get(origin.base.image, ())
 
     def _follow(self, state: _State, instruction: Instruction, *, inherited: bool) -> None:
         flags = {flag.start: flag.value for flag in instruction.flags}
@@ -280,8 +290,11 @@ class _Walk:
                 rest = json.dumps(instruction.arguments)
                 named = instruction.flag("from")
                 reads, context = origin(named[-1].value, named[-1]) if named else (True, None)
-                if reads:
-                    self._copy(state, instruction, context, inherited)
+                for source in self._copied(state, instruction, context, inherited, reads=reads):
+                    if reads:
+                        self._read(source)
+                    else:
+                        self._image_sources.append(source)
             case "RUN":
                 self._runs += [] if inherited else [Run(instruction, state.base)]
                 for flag in instruction.flag("mount"):
@@ -329,25 +342,26 @@ class _Walk:
             state.env.update(dict.fromkeys(state.env, UNKNOWN) if UNKNOWN in name else {name: value})
         return words
 
-    def _copy(self, state: _State, instruction: Instruction, context: str | None, inherited: bool) -> None:
+    def _copied(
+        self, state: _State, instruction: Instruction, context: str | None, inherited: bool, *, reads: bool
+    ) -> Iterator[Source]:
+        """Its sources, if it reads a context or has patterns. BuildKit expands no variable in `--exclude`."""
         excludes = tuple(flag.value for flag in instruction.flag("exclude"))
         parents = any(flag.value.lower() != "false" for flag in instruction.flag("parents"))
-        for written in instruction.arguments[:-1]:
+        for written in instruction.arguments[:-1] if reads or excludes or parents else ():
             if instruction.heredocs and is_heredoc(written):
                 continue
             path = self._expand(instruction, written, state.lookup)
             if not _URL.match(path):
-                self._read(
-                    Source(
-                        line=instruction.line,
-                        verb=instruction.keyword,
-                        context=context,
-                        path=path,
-                        wildcards=True,
-                        parents=parents,
-                        excludes=() if "$" in "".join(excludes) else excludes,
-                        copy=None if inherited else instruction,
-                    )
+                yield Source(
+                    line=instruction.line,
+                    verb=instruction.keyword,
+                    context=context,
+                    path=path,
+                    wildcards=True,
+                    parents=parents,
+                    excludes=excludes,
+                    copy=None if inherited else instruction,
                 )
 
     def _read(self, source: Source) -> None:

@@ -139,7 +139,7 @@ class History:
 
     def _edge(self) -> list[str]:
         """The commits at which a shallow clone ends."""
-        path = self.repo.root / self._text("rev-parse", "--git-path", "shallow")
+        path = self.repo.git_path("shallow")
         return path.read_text().split() if path.exists() else []
 
     def _depth(self, commits: int) -> list[str]:

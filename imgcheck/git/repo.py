@@ -25,6 +25,14 @@ class Repo:
         self.root = root
         self.hash_name = hash_name
 
+    def environment(self) -> dict[str, str]:
+        env = {name: value for name, value in os.environ.items() if name not in _LOCATION_VARIABLES}
+        return env | {"LC_ALL": "C", "GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0"}
+
+    def git_path(self, name: str) -> Path:
+        """Where this clone keeps the file of that name in `.git`."""
+        return self.root / os.fsdecode(self.run("rev-parse", "--git-path", name)).removesuffix("\n")
+
     @classmethod
     def find(cls, folder: Path) -> "Repo | None":
         """The repository that holds `folder`, if any."""
@@ -39,8 +47,7 @@ class Repo:
 
     def start(self, *args: str, index: Path | None = None) -> "subprocess.Popen[bytes]":
         """Start git with all three streams piped, in English, unable to prompt or to take optional locks."""
-        env = {name: value for name, value in os.environ.items() if name not in _LOCATION_VARIABLES}
-        env |= {"LC_ALL": "C", "GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0"}
+        env = self.environment()
         if index:
             env["GIT_INDEX_FILE"] = str(index)
         pipe = subprocess.PIPE
@@ -51,15 +58,18 @@ class Repo:
         except FileNotFoundError:
             raise InfrastructureError("git is not installed", hint="install git and put it on PATH") from None
 
-    def run(self, *args: str, index: Path | None = None, timeout: float | None = None) -> bytes:
+    def run(
+        self, *args: str, index: Path | None = None, timeout: float | None = None, stdin: bytes | None = None
+    ) -> bytes:
+        command = next(word for word in args if word != "-c" and "=" not in word)
         with self.start(*args, index=index) as process:
             try:
-                stdout, stderr = process.communicate(timeout=timeout)
+                stdout, stderr = process.communicate(stdin, timeout)
             except subprocess.TimeoutExpired:
                 process.terminate()
-                raise GitError(args[0], f"no answer in {timeout:g} seconds") from None
+                raise GitError(command, f"no answer in {timeout:g} seconds") from None
         if process.returncode:
-            raise GitError(args[0], stderr.decode(errors="replace"))
+            raise GitError(command, stderr.decode(errors="replace"))
         return stdout
 
     def commit(self, ref: str) -> str | None:
@@ -69,3 +79,18 @@ class Repo:
         except GitError:
             return None
         return found.decode().strip()
+
+
+class ScratchRepo(Repo):
+    """A repository of imgcheck's own, which no setting of the user or the machine reaches."""
+
+    @classmethod
+    def create(cls, root: Path, hash_name: str) -> "ScratchRepo":
+        repo = cls(root, hash_name)
+        repo.run("init", "--quiet", "--template=", f"--object-format={hash_name}")
+        return repo
+
+    def environment(self) -> dict[str, str]:
+        env = {name: value for name, value in super().environment().items() if not name.startswith("GIT_")}
+        homes = dict.fromkeys(("HOME", "XDG_CONFIG_HOME"), os.devnull)
+        return env | homes | {"GIT_CONFIG_NOSYSTEM": "1", "GIT_ATTR_NOSYSTEM": "1"}

@@ -6,13 +6,17 @@ folder costs nothing to hash, a work tree has the ids of its commit, and equal i
 
 import hashlib
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Protocol, TypeVar
+from typing import BinaryIO, Protocol, TypeVar
 
+import msgspec
 from msgspec import Struct
 
+from imgcheck.errors import UsageError
+
 FOLDER, FILE, PROGRAM, LINK, SUBMODULE = b"40000", b"100644", b"100755", b"120000", b"160000"
+MAX_DEPTH = 100
 _MAX_LINKS = 255
 
 
@@ -29,6 +33,9 @@ class Leaf(Protocol):
 
     def read(self) -> bytes:
         """A file's content, or a symlink's target."""
+
+    def copy_to(self, file: BinaryIO) -> None:
+        """Writes what `read` gives, without holding a large file in memory."""
 
 
 class Sieve(Protocol):
@@ -52,6 +59,9 @@ class Opaque(Struct, frozen=True):
 
     def read(self) -> bytes:
         return b""
+
+    def copy_to(self, file: BinaryIO) -> None:
+        pass
 
 
 class Folder:
@@ -138,6 +148,40 @@ Entry = Leaf | Folder
 Item = TypeVar("Item", Entry, Entry | bytes)
 
 
+def blob_id(content: bytes, hash_name: str) -> bytes:
+    return hashlib.new(hash_name, b"blob %d\0%s" % (len(content), content)).digest()
+
+
+def require_depth(path: str) -> None:
+    """Refuses a folder that lies deeper than the walks over a tree can recurse."""
+    if path.count("/") >= MAX_DEPTH:
+        raise UsageError(
+            f"{'/'.join(path.split('/')[:3])}/... has folders more than {MAX_DEPTH} deep",
+            hint="flatten them, or list the top one in .dockerignore",
+        )
+
+
+def walk(entry: Entry, path: str = "") -> Iterator[tuple[str, Entry]]:
+    """`entry` and all that lies below it, each with its path, and each folder before its contents."""
+    yield path, entry
+    if isinstance(entry, Folder):
+        for name, inner in entry.entries.items():
+            yield from walk(inner, f"{path}/{name}" if path else name)
+
+
+def merged(entries: "Sequence[Entry]") -> Entry:
+    """All that any of several selections from one tree holds."""
+    first = entries[0]
+    folders = list(dict.fromkeys(entry for entry in entries if isinstance(entry, Folder)))
+    if len(folders) < 2:
+        return first
+    by_name: dict[str, list[Entry]] = {}
+    for folder in folders:
+        for name, inner in folder.entries.items():
+            by_name.setdefault(name, []).append(inner)
+    return folders[0].holding({name: merged(inner) for name, inner in by_name.items()})
+
+
 def _raw(name: str) -> bytes:
     return name.encode("utf-8", "surrogateescape")
 
@@ -178,7 +222,15 @@ class _Sifted(Folder):
                 yield name, entry
             elif inner.settled is None:
                 # A submodule's files are out of sight, so the rules for them become part of its id.
-                yield name, Opaque(hashlib.new(self.hash_name, entry.oid + ascii(inner).encode()).digest())
+                yield (
+                    name,
+                    Opaque(
+                        hashlib.new(
+                            self.hash_name,
+                            entry.oid + msgspec.json.encode(inner, enc_hook=lambda each: each.encoded()),
+                        ).digest()
+                    ),
+                )
 
 
 def same(old: Entry | None, new: Entry | None) -> bool:

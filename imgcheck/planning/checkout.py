@@ -4,11 +4,13 @@ import os
 from collections.abc import Callable
 from functools import cached_property, lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from imgcheck.config.config import Config
 from imgcheck.git.disk import on_disk
+from imgcheck.git.git_directory import git_directory
 from imgcheck.git.snapshot import Snapshot
 from imgcheck.git.trees import FILE, PROGRAM, Entry, Folder, Leaf, follow
 
@@ -31,6 +33,19 @@ def _text(file: Leaf) -> str:
     return file.read().decode(errors="surrogateescape")
 
 
+class View(NamedTuple):
+    """How one cell's files differ from the snapshot's."""
+
+    outputs: tuple[str, ...] = ()
+    """The paths that `prepare` writes, at which only what is committed counts."""
+    commit: str | None = None
+    branch: str | None = None
+    """What the cell finds in `.git`. Both sides of a comparison get the run's, so `.git` selects nothing."""
+
+
+_PLAIN = View()
+
+
 class Checkout:
     """One side of a comparison. Only the head may reach for files outside the repository."""
 
@@ -42,36 +57,49 @@ class Checkout:
         self.root = root
         self.config_path = os.path.relpath(config.path, root)
         self.folder = self.config_path.rpartition("/")[0]
-        self._is_head = is_head
-        self._trees: dict[tuple[str, ...], Folder] = {}
-        self._places: dict[tuple[str, tuple[str, ...]], Place] = {}
+        self.is_head = is_head
+        self._trees: dict[View, Folder] = {}
+        self._places: dict[tuple[str, View], Place] = {}
+        self._outside: dict[Path, Entry | None] = {}
 
     @cached_property
     def snapshot(self) -> Snapshot:
         return self._snapshot()
 
-    def find(self, path: str, generated: tuple[str, ...] = ()) -> Place:
-        """What lies at a path of the configuration. At `generated` paths, only what is committed counts."""
-        if (path, generated) not in self._places:
-            self._places[path, generated] = self._find(path, self._without(generated))
-        return self._places[path, generated]
+    def with_files(self, files: Folder) -> "Checkout":
+        """The same with other files in the repository. Those outside it stay the very ones that were read."""
+        snapshot = structs.replace(self.snapshot, files=files)
+        other = Checkout(self.config, lambda: snapshot, self.root, is_head=self.is_head)
+        other._outside = self._outside
+        return other
+
+    def find(self, path: str, view: View = _PLAIN) -> Place:
+        """What lies at a path of the configuration."""
+        if (path, view) not in self._places:
+            self._places[path, view] = self._find(path, self.files(view))
+        return self._places[path, view]
+
+    def files(self, view: View) -> Folder:
+        if view not in self._trees:
+            snapshot = self.snapshot
+            changes = {path: snapshot.committed.at(path) for path in map(self.from_root, view.outputs)}
+            if view.commit and snapshot.store:
+                changes[".git"] = git_directory(snapshot.store, view.commit, view.branch)
+            self._trees[view] = snapshot.files.graft(changes)
+        return self._trees[view]
+
+    def from_root(self, path: str) -> str:
+        """A path of the configuration as the repository names it, with no symlink followed."""
+        return os.path.relpath(self.config.folder / path, self.root)
 
     def _find(self, path: str, files: Folder) -> Place:
-        found = follow(files, self._from_root(path))
+        found = follow(files, f"{self.folder}/{path}" if self.folder and not path.startswith("/") else path)
         if not found.escapes:
             return Place(found.path, found.entry)
         real = Path(os.path.realpath(self.config.folder / path))
         name = os.path.relpath(real, self.root)
         if real.is_relative_to(self.root):
             return Place("", files) if name == "." else Place(name, files.at(name))
-        return Place(name, on_disk(real, files.hash_name) if self._is_head else None)
-
-    def _without(self, generated: tuple[str, ...]) -> Folder:
-        if generated not in self._trees:
-            paths = [os.path.normpath(self._from_root(path)) for path in generated]
-            committed = {path: self.snapshot.committed.at(path) for path in paths}
-            self._trees[generated] = self.snapshot.files.graft(committed)
-        return self._trees[generated]
-
-    def _from_root(self, path: str) -> str:
-        return f"{self.folder}/{path}" if self.folder and not path.startswith("/") else path
+        if real not in self._outside:
+            self._outside[real] = on_disk(real.parent, real.name, files.hash_name) if self.is_head else None
+        return Place(name, self._outside[real])

@@ -1,16 +1,14 @@
-"""All that the repository and the configuration give a cell, and the key that stands for it."""
+"""All that the repository and the configuration give a cell."""
 
-import hashlib
-import json
-from collections.abc import Iterable
 from enum import Enum
 
 from msgspec import Struct
 
 from imgcheck.config.lock import Use
 from imgcheck.config.schema import Target
-from imgcheck.dockerfile.recipe import Step
+from imgcheck.dockerfile.recipe import Source, Step
 from imgcheck.git.trees import Folder
+from imgcheck.planning.checkout import View
 
 
 class Role(Enum):
@@ -22,6 +20,8 @@ class Role(Enum):
 
 
 class Setting(Struct, frozen=True):
+    id: str
+    """Its name in the key, which no message shows."""
     value: str
     file: str
     role: Role = Role.DECLARED
@@ -48,10 +48,15 @@ class Inputs(Struct, frozen=True, kw_only=True):
     target: Target
     dockerfile: str
     steps: tuple[Step, ...]
+    sources: tuple[Source, ...]
+    """All that it reads from its contexts."""
     settings: dict[str, Setting]
+    """By the name that messages give each."""
     feeds: dict[str, Feed]
+    """By the name that the key gives each."""
     parents: "dict[str, Inputs]"
     """By the parent's target name."""
+    view: View
     args: dict[str, str]
     """Every argument, as the engine gets it."""
     keyed_args: dict[str, str]
@@ -72,17 +77,3 @@ class Inputs(Struct, frozen=True, kw_only=True):
     """Why the Dockerfile does not parse, if it does not."""
     image_key: str
     key: str
-
-
-def keys(steps: Iterable[Step], settings: dict[str, Setting], feeds: dict[str, Feed]) -> tuple[str, str]:
-    """The key of the image alone, and that of the image with its checks."""
-    parts = [(name, setting.value, setting.role) for name, setting in settings.items()]
-    parts += [(name, feed.files.oid.hex(), feed.role) for name, feed in feeds.items()]
-    image = _digest(
-        [step.text for step in steps], sorted(part[:2] for part in parts if part[2] != Role.CHECKED)
-    )
-    return image, _digest(image, sorted(part[:2] for part in parts if part[2] == Role.CHECKED))
-
-
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()

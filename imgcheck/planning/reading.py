@@ -2,7 +2,6 @@
 
 from functools import cached_property, lru_cache
 
-import msgspec
 from msgspec import structs
 
 from imgcheck.arch import ARCHES, host_arch
@@ -11,13 +10,16 @@ from imgcheck.config.lock import LOCK_NAME, Lock, parse_lock
 from imgcheck.config.schema import Apt, Target
 from imgcheck.dockerfile.expansion import UNKNOWN
 from imgcheck.dockerfile.parser import DockerfileError, parse
-from imgcheck.dockerfile.recipe import Recipe, Source, Step, clamp
+from imgcheck.dockerfile.recipe import Recipe, Source
 from imgcheck.dockerfile.resolver import Question, UnknownStageError, has_dockers_syntax, resolve
 from imgcheck.errors import UsageError, suggest
-from imgcheck.planning.checkout import Checkout
+from imgcheck.planning.checkout import Checkout, View
+from imgcheck.planning.contexts import Contexts
 from imgcheck.planning.feeds import FeedFinder
-from imgcheck.planning.inputs import Inputs, Role, Setting, keys
+from imgcheck.planning.inputs import Inputs, Role, Setting
+from imgcheck.planning.keys import canonical, keys
 from imgcheck.planning.pins import pins_for
+from imgcheck.planning.secret_files import SecretFiles
 
 Pairs = tuple[tuple[str, str], ...]
 _parse = lru_cache(maxsize=1024)(parse)
@@ -39,6 +41,10 @@ class InputReader:
         place = self.checkout.find(LOCK_NAME)
         return None if place.entry is None else parse_lock(place.path, place.text)
 
+    @cached_property
+    def _secret_files(self) -> SecretFiles:
+        return SecretFiles(self.checkout)
+
     def inputs(self, name: str, arch: str, variant: str) -> Inputs:
         if (name, arch, variant) not in self._known:
             lock = self.lock
@@ -54,41 +60,43 @@ class InputReader:
 
     def _read(self, name: str, arch: str, variant: str, lock: Lock | None) -> Inputs:
         target = self.config.target(name, variant)
-        finder = FeedFinder(self.checkout, target)
-        args = evaluate_args(target.args, name, arch, variant, self.run, lambda path: finder.find(path).text)
-        dockerfile = finder.find(target.dockerfile).path
+        view = View(target.prepare.outputs if target.prepare else (), self.run.sha, self.run.branch)
+        contexts = Contexts(self.checkout, target, view)
+        finder = FeedFinder(contexts)
+        args = evaluate_args(
+            target.args, name, arch, variant, self.run, lambda path: contexts.find(path).text
+        )
+        dockerfile = contexts.find(target.dockerfile).path
         recipe, unreadable = self._recipe(finder, name, target, args, arch, variant)
         sources = recipe.sources if recipe else [_everything(each) for each in (None, *target.folders)]
         finder.add_sources(sources, dockerfile)
-        finder.add_declared()
+        finder.add_declared(has_bases=recipe is None or bool(recipe.origins))
+        if self.checkout.is_head:
+            self._secret_files.require_uncopied(contexts, sources, dockerfile)
         parents = {
             context: self.inputs(parent, arch, variant)
             for context, parent in target.parents.items()
             if recipe is None or context in recipe.contexts
         }
         keyed = {each: arg for each, arg in args.items() if arg.keyed and (not recipe or each in recipe.args)}
-        settings = self._settings(target, arch, recipe)
+        settings = self._settings(target, arch, recipe) | finder.settings
         for each, arg in keyed.items():
-            file = finder.find(arg.file).path if arg.file else self.checkout.config_path
-            settings[f"the argument {each}"] = Setting(arg.shown, file)
-        if any(clamp(source.path).partition("/")[0] == ".git" for source in sources):
-            settings["the commit"] = Setting(self.run.sha or "", dockerfile)
-        for file, rules in finder.rules_for_git.items():
-            settings[f"what {file} leaves of .git"] = Setting(rules, file)
-        pinning = pins_for(
-            recipe if recipe and _is_rewritten(finder, target, args) else None, lock, dockerfile
-        )
+            file = contexts.find(arg.file).path if arg.file else self.checkout.config_path
+            settings[f"the argument {each}"] = Setting(f"arg {each}", arg.shown, file)
+        pinning = pins_for(recipe if recipe and _is_rewritten(contexts, args) else None, lock, dockerfile)
         for use, digest in pinning.pins.items():
-            settings[f"the digest of {use}"] = Setting(digest, self.lock_path)
+            settings[f"the digest of {use}"] = Setting(
+                f"pin {use.image} {use.platform}", digest, self.lock_path
+            )
         steps = recipe.steps if recipe else ()
-        links = [
-            Step(line=0, keyword="", text=f"{each} {parents[each].image_key}") for each in sorted(parents)
-        ]
-        image_key, key = keys([*steps, *links], settings, finder.feeds)
+        links = {context: parent.image_key for context, parent in parents.items()}
+        image_key, key = keys(steps, settings.values(), finder.feeds, links)
         return Inputs(
             target=target,
             dockerfile=dockerfile,
             steps=steps,
+            sources=tuple(sources),
+            view=view,
             settings=settings,
             feeds=finder.feeds,
             parents={target.parents[context]: inputs for context, inputs in parents.items()},
@@ -110,12 +118,12 @@ class InputReader:
         self, finder: FeedFinder, name: str, target: Target, args: dict[str, Arg], arch: str, variant: str
     ) -> tuple[Recipe | None, str | None]:
         """The Dockerfile as this cell reads it. Without a recipe, every file and argument counts."""
-        place = finder.find(target.dockerfile)
+        place = finder.contexts.find(target.dockerfile)
         if place.text is None:
-            if not (reason := finder.out_of_sight(target.dockerfile)):
-                raise finder.missing("Dockerfile", target.dockerfile)
+            if not (reason := finder.contexts.out_of_sight(target.dockerfile)):
+                raise finder.contexts.missing("Dockerfile", target.dockerfile)
             finder.doubts.append(f"{target.dockerfile} {reason}, so its whole context counts")
-            finder.add_whole("Dockerfile", target.dockerfile, "holds the Dockerfile", Role.DECLARED)
+            finder.add_whole("dockerfile", target.dockerfile, "holds the Dockerfile", Role.DECLARED)
             return None, None
         values = tuple((each, arg.value) for each, arg in args.items())
         triggers = tuple(
@@ -126,12 +134,14 @@ class InputReader:
         native = arch in config.builders or arch in config.runners or bool(config.own_runner(name, arch))
         try:
             contexts, images = tuple(target.contexts), tuple(target.images.items())
-            recipe = _resolve(place.text, values, arch, target.stage, contexts, images, triggers, native)
+            recipe = _resolve(
+                place.text, values, arch, target.stage, contexts, images, triggers, native, target.onbuild
+            )
         except UnknownStageError as error:
             hint = suggest(target.stage or "", error.known)
             raise UsageError(f"{place.path} has no stage {target.stage!r}", hint=hint) from None
         except DockerfileError as error:
-            finder.add_whole("Dockerfile", target.dockerfile, "is the Dockerfile", Role.DECLARED)
+            finder.add_whole("dockerfile", target.dockerfile, "is the Dockerfile", Role.DECLARED)
             problem = f"{place.path}:{error.line}: {error.problem}"
             finder.doubts.append(f"{problem}, so the whole context counts")
             return None, problem
@@ -148,21 +158,19 @@ class InputReader:
             else target.contexts
         )
         built = {
-            "the architecture": arch,
-            "`stage`": recipe is None and target.stage,
-            "`contexts`": {
-                each: to for each, to in (target.parents | target.images).items() if each in named
-            },
-            "`prepare`": target.prepare,
-            "`secrets`": runs_commands and sorted(target.secrets.items()),
-            "`ssh`": target.ssh,
-            "`network`": runs_commands and target.network != "default" and target.network,
-            "`apt`": runs_commands and apt != Apt() and apt,
+            "arch": arch,
+            "stage": recipe is None and target.stage,
+            "contexts": {each: to for each, to in (target.parents | target.images).items() if each in named},
+            "prepare": target.prepare,
+            "secrets": runs_commands and target.secrets,
+            "ssh": target.ssh,
+            "network": runs_commands and target.network != "default" and target.network,
+            "apt": runs_commands and apt != Apt() and apt,
         }
-        checked = {"`checks`": target.checks, "`allow-foreign`": target.allow_foreign}
+        checked = {"checks": target.checks, "allow-foreign": target.allow_foreign}
         return {
-            name: Setting(
-                msgspec.json.encode(value, order="sorted").decode(), self.checkout.config_path, role
+            "the architecture" if name == "arch" else f"`{name}`": Setting(
+                name, canonical(value), self.checkout.config_path, role
             )
             for role, values in ((Role.DECLARED, built), (Role.CHECKED, checked))
             for name, value in values.items()
@@ -170,9 +178,9 @@ class InputReader:
         }
 
 
-def _is_rewritten(finder: FeedFinder, target: Target, args: dict[str, Arg]) -> bool:
+def _is_rewritten(contexts: Contexts, args: dict[str, Arg]) -> bool:
     """A file in another syntax than Docker's goes to the engine as it is."""
-    text = finder.find(target.dockerfile).text or ""
+    text = contexts.find(contexts.target.dockerfile).text or ""
     return has_dockers_syntax(_parse(text), {name: arg.value for name, arg in args.items()})
 
 
@@ -195,6 +203,7 @@ def _resolve(
     images: Pairs,
     triggers: tuple[tuple[str, tuple[str, ...]], ...],
     native: bool,
+    onbuild: bool,
 ) -> Recipe:
     """`native` is whether the configuration gives the cell a machine, which may be of its architecture."""
     question = Question(
@@ -204,6 +213,7 @@ def _resolve(
         contexts=contexts,
         triggers=dict(triggers),
         images=dict(images),
+        onbuild=onbuild,
     )
     # The plan may be built on another machine than this one, and its keys must hold there.
     builders = list(dict.fromkeys(("linux/amd64", "linux/arm64", host_arch().platform)))

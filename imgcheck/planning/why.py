@@ -46,15 +46,30 @@ def why(reader: InputReader, spots: Iterable[Spot], path: str) -> Why:
     answers = []
     for spot in spots:
         inputs = reader.inputs(*spot)
-        ways = dict(_ways(reader, inputs, path))
+        ways = _ways(reader, inputs, path)
         selecting = tuple(way for way, selects in ways.items() if selects)
         reasons = selecting or tuple(ways) or (_why_not(reader, inputs, path),)
         answers.append(Answer(id=spot.id, selects=bool(selecting), why=reasons))
     return Why(path=path, exists=exists, cells=tuple(answers))
 
 
-def _ways(
-    reader: InputReader, inputs: Inputs, path: str, *, as_parent: bool = False
+def _ways(reader: InputReader, inputs: Inputs, path: str) -> dict[str, bool]:
+    """Each way in which the path reaches a cell, and whether it selects. An ancestor is looked at once."""
+    ways = dict(_own_ways(reader, inputs, path, as_parent=False))
+    pending, seen = [(inputs, "")], set()
+    for child, through in pending:
+        for name, parent in child.parents.items():
+            if name not in seen:
+                seen.add(name)
+                route = f", through {name}{through}"
+                pending.append((parent, route))
+                own = _own_ways(reader, parent, path, as_parent=True)
+                ways |= {way + route: selects for way, selects in own}
+    return ways
+
+
+def _own_ways(
+    reader: InputReader, inputs: Inputs, path: str, *, as_parent: bool
 ) -> Iterator[tuple[str, bool]]:
     target, checkout = inputs.target, reader.checkout
     ignored = path_filter(target.ignore_paths, checkout.folder).keeps(path)
@@ -79,11 +94,6 @@ def _ways(
             yield f"{way}, but `derive = false` and `paths` does not list it", False
         elif not (as_parent and role == Role.CHECKED):
             yield (f"{way}, but `ignore-paths` lists it", False) if ignored else (way, True)
-    for name, parent in inputs.parents.items():
-        yield from (
-            (f"{way}, through {name}", selects)
-            for way, selects in _ways(reader, parent, path, as_parent=True)
-        )
 
 
 def _inside(root: str, path: str) -> str | None:

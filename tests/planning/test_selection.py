@@ -8,6 +8,7 @@ from tests.support import Link
 
 APP = '[targets.app]\ndockerfile = "Dockerfile"\n'
 FILES = {"src/a.c": "a", "src/b.md": "b", "src/deep/c.c": "c", "docs/d.md": "d", "README.md": "r"}
+SUITE = {"t.yaml": "schemaVersion: 2.0.0\nfileExistenceTests: [{name: a, path: /a}]\n"}
 
 
 def case(name, dockerfile, builds, skips, settings="", **more):
@@ -61,9 +62,9 @@ CASES = [
     case("link-inside-source", "COPY src /", "src/link", "docs/d.md", files={"src/link": Link("../docs")}),
     case("paths", "RUN true", ".ci/x src/deep/c.c", "src/b.md", 'paths = [".ci/**", "*.c"]'),
     case("ignore-paths", "COPY . /", "src/a.c", "src/b.md README.md", 'ignore-paths = ["*.md"]'),
-    case("exclude", "COPY . /", "src/b.md", "docs/d.md", 'exclude = ["docs/"]'),
+    case("exclude", "COPY . /", "src/b.md", "docs/d.md", 'exclude = ["docs/", ".git"]'),
     case("derive", "COPY . /", "docs/d.md", "src/a.c", 'derive = false\npaths = ["docs/"]'),
-    case("check-file", "RUN true", "", "src/a.c", 'checks = [{ structure-test = "README.md" }]'),
+    case("check-file", "RUN true", "", "src/a.c", 'checks = [{ structure-test = "t.yaml" }]', files=SUITE),
 ]
 
 
@@ -71,6 +72,7 @@ CASES = [
 def test_a_path_selects_a_target_only_if_it_feeds_it(
     repo, imgcheck, dockerfile, builds, skips, settings, files
 ):
+    settings += "" if "exclude" in settings else '\nexclude = [".git"]'
     start = repo.commit(
         {**FILES, **files, "imgcheck.toml": APP + settings, "Dockerfile": f"FROM debian\n{dockerfile}\n"}
     )
