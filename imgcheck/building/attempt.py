@@ -9,6 +9,7 @@ from msgspec import Struct
 from imgcheck.arch import ARCHES
 from imgcheck.building import apt
 from imgcheck.building.apt import Tactics
+from imgcheck.building.apt_steps import mounting
 from imgcheck.building.buildah_errands import errands_for
 from imgcheck.building.caches import cache_fields
 from imgcheck.building.errands import ErrandFailed
@@ -137,6 +138,7 @@ class CellBuild:
             output=self.tag,
             stage=target.stage,
             args=job.args,
+            secret_args=job.secret_args,
             contexts=passed,
             secrets=secrets,
             ssh=tuple(_ssh(each, job.home) for each in target.ssh),
@@ -195,7 +197,7 @@ class CellBuild:
             return []
         answers: dict[object, bool | None] = {}
         edits = []
-        for run in apt.mountable(recipe.runs):
+        for run in mounting(recipe, self._job).runs:
             if run.base not in answers:
                 answers[run.base] = self._has_apt(run, images)
             instruction, has_apt = run.instruction, answers[run.base]

@@ -1,19 +1,26 @@
 """A cell's layer cache, as an engine is told of it."""
 
 import os
+from collections.abc import Mapping
 
 from imgcheck.building.job import Job
 from imgcheck.config.args import scalar_text
+from imgcheck.config.schema import Cache
 from imgcheck.config.templates import fill
+from imgcheck.errors import UsageError
 from imgcheck.files import at_home
+from imgcheck.model import Cell
 
 Fields = dict[str, str]
 
 
 def cache_place(job: Job) -> str:
     assert job.target.cache is not None
-    values = {"target": job.cell.target.lower(), "variant": job.cell.variant.lower()}
-    return fill(job.target.cache.at, values, os.environ)
+    return place_of(job.target.cache, job.cell, os.environ)
+
+
+def place_of(cache: Cache, cell: Cell, env: Mapping[str, str]) -> str:
+    return fill(cache.at, {"target": cell.target.lower(), "variant": cell.variant.lower()}, env)
 
 
 def cache_tag(job: Job) -> str:
@@ -25,7 +32,13 @@ def cache_fields(job: Job, *, can_export: bool) -> tuple[Fields, Fields]:
     cache = job.target.cache
     if cache is None or not (can_export or cache.type == "registry"):
         return {}, {}
-    place, name = cache_place(job), job.cell.id
+    try:
+        place, name = cache_place(job), job.cell.id
+    except UsageError:
+        if job.purpose != "gate":
+            raise
+        # `plan` has validated the template, so a variable is missing, as all are for a fork.
+        return {}, {}
     folder = at_home(job.root, place) / name
     where = {
         "registry": {"ref": f"{place}:{cache_tag(job)}"},

@@ -33,6 +33,8 @@ class Job(Struct, frozen=True, kw_only=True):
     """A sentence on each thing that escapes the lock."""
     secret_args: frozenset[str] = frozenset()
     """The names of the arguments that are credentials."""
+    missing_args: Mapping[str, str] = {}
+    """For each argument whose credential this job lacks, the variable that should hold it."""
     mounted_secrets: frozenset[str] = frozenset()
     """The ids of the declared secrets that a step may mount."""
     purpose: Purpose = "local"

@@ -17,6 +17,8 @@ class BuildSpec(Struct, frozen=True, kw_only=True):
     """A tag for the image in the engine, a folder for its files, or None to keep only the cache."""
     stage: str | None = None
     args: Mapping[str, str] = {}
+    secret_args: frozenset[str] = frozenset()
+    """The arguments that go through the environment, since every user can read a command line."""
     contexts: Mapping[str, str | Path] = {}
     """Named contexts: an image in the engine, or a folder."""
     secrets: Mapping[str, str | Path] = {}
@@ -30,6 +32,18 @@ class BuildSpec(Struct, frozen=True, kw_only=True):
     cache_to: Mapping[str, str] = {}
     """The fields of a cache, `type` among them."""
     stall_seconds: float | None = None
+
+    @property
+    def arg_options(self) -> list[str]:
+        return [
+            f"--build-arg={name}" if name in self.secret_args else f"--build-arg={name}={value}"
+            for name, value in self.args.items()
+        ]
+
+    @property
+    def arg_env(self) -> dict[str, str]:
+        """The variables that `arg_options` relies on."""
+        return {name: value for name, value in self.args.items() if name in self.secret_args}
 
     @property
     def ignore_file(self) -> Path:

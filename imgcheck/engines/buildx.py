@@ -36,7 +36,7 @@ class Buildx:
             str(spec.context),
         ]
         # buildx would run git several times, for the provenance that is switched off.
-        env = {**os.environ, "BUILDX_GIT_INFO": "false"}
+        env = {**os.environ, **spec.arg_env, "BUILDX_GIT_INFO": "false"}
         try:
             status = stream(command, on_line, stop, env=env, stall_seconds=spec.stall_seconds)
         finally:
@@ -70,8 +70,7 @@ def _options(spec: BuildSpec) -> Iterator[str]:
             yield f"--cache-{option}={_fields(**fields)}"
     for name, value in spec.labels.items():
         yield f"--label={name}={value}"
-    for name, value in spec.args.items():
-        yield f"--build-arg={name}={value}"
+    yield from spec.arg_options
     for name, source in spec.secrets.items():
         where = {"src" if isinstance(source, Path) else "env": source}
         yield f"--secret={_fields(id=name, **where)}"

@@ -23,7 +23,7 @@ from imgcheck.building.workshop import Workshop
 from imgcheck.config.schema import Settings
 from imgcheck.config.units import seconds, show_seconds
 from imgcheck.dockerfile.locate import locate
-from imgcheck.dockerfile.recipe import Step
+from imgcheck.dockerfile.recipe import Recipe, Step
 from imgcheck.engines.builder import Listener
 from imgcheck.engines.process import stream
 from imgcheck.model import Evidence, Verdict
@@ -44,6 +44,15 @@ _OUTPUT = re.compile(rb"#\d+ \d+\.\d+ ")
 
 class _PrepareFailed(Exception):
     pass
+
+
+def _lacks_credential(argument: str, variable: str) -> Verdict:
+    return Verdict(
+        blame="environment",
+        kind="credentials",
+        summary=f"The argument {argument} lacks its credential: ${variable} is unset or not the planned one",
+        fix=f"Set {variable} in the job that builds. A plan does not carry credentials.",
+    )
 
 
 class Attempts:
@@ -80,12 +89,18 @@ class Attempts:
     def hardened(self) -> bool:
         return self._build is not None and self._build.hardened
 
+    @property
+    def recipe(self) -> Recipe | None:
+        return self._build.recipe if self._build else None
+
     def give_up_hardening(self, why: str) -> None:
         self._tactics = structs.replace(self._tactics, on=False)
         self._on_note(why)
 
     def run(self) -> Verdict | None:
         """None if the image is built."""
+        if self._job.missing_args:
+            return _lacks_credential(*next(iter(self._job.missing_args.items())))
         verdict: Verdict | None = None
 
         def again() -> Verdict | None:
@@ -110,7 +125,10 @@ class Attempts:
 
     def _with_fallbacks(self) -> Verdict | None:
         while (verdict := self._attempt()) and self.hardened and verdict.kind != "no-network":
-            if not (fallback := self._watch.fallback(self._settings.apt, self._tactics, self._failed)):
+            fallback = self._watch.fallback(
+                self._settings.apt, self._tactics, self._failed, self._job.purpose
+            )
+            if not fallback:
                 break
             if fallback[0].lenient_from < self._tactics.lenient_from:
                 self._stop.sleep(SOURCE_PATIENCE)

@@ -30,6 +30,7 @@ def jobs_for(cells: Iterable[Cell], reader: InputReader, root: Path, purpose: Pu
                 pins=inputs.pins,
                 unpinned=inputs.unpinned,
                 secret_args=inputs.secret_args,
+                missing_args=inputs.missing_args,
                 mounted_secrets=inputs.mounted_secrets,
                 purpose=purpose,
             )

@@ -62,6 +62,10 @@ class Inputs(Struct, frozen=True, kw_only=True):
     keyed_args: dict[str, str]
     secret_args: frozenset[str]
     """The names of the arguments that are credentials."""
+    shown_args: dict[str, str]
+    """Every argument, with a mask in place of a credential."""
+    missing_args: dict[str, str]
+    """For each argument whose credential this job lacks, the variable that should hold it."""
     mounted_secrets: frozenset[str]
     """The ids of the declared secrets that a step may mount."""
     triggers: tuple[str, ...]

@@ -43,7 +43,7 @@ def publishable(reader: InputReader, event: Event, request: Request) -> Publisha
         return cells[spot]
 
     # A tag may name an argument that the Dockerfile does not use.
-    tagged = tuple(structs.replace(add(spot), args=reader.inputs(*spot).args) for spot in asked)
+    tagged = tuple(structs.replace(add(spot), args=reader.inputs(*spot).shown_args) for spot in asked)
     return Publishable(tuple(cells.values()), () if request.arches or request.cells else tagged)
 
 

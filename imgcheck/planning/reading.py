@@ -103,6 +103,8 @@ class InputReader:
             args={each: arg.value.replace(KEY_PLACEHOLDER, key) for each, arg in args.items()},
             keyed_args={each: arg.shown for each, arg in keyed.items()},
             secret_args=frozenset(each for each, arg in args.items() if arg.secret),
+            shown_args={each: arg.shown.replace(KEY_PLACEHOLDER, key) for each, arg in args.items()},
+            missing_args={each: arg.missing for each, arg in args.items() if arg.missing},
             mounted_secrets=_mounted_secrets(target, recipe),
             triggers=recipe.triggers if recipe else (),
             bases=pinning.bases,
@@ -125,7 +127,8 @@ class InputReader:
             finder.doubts.append(f"{target.dockerfile} {reason}, so its whole context counts")
             finder.add_whole("dockerfile", target.dockerfile, "holds the Dockerfile", Role.DECLARED)
             return None, None
-        values = tuple((each, arg.value) for each, arg in args.items())
+        # A credential must not shape the key or appear in a note, and a planning job may lack it.
+        values = tuple((each, UNKNOWN if arg.secret else arg.value) for each, arg in args.items())
         triggers = tuple(
             (context, self.inputs(parent, arch, variant).triggers)
             for context, parent in target.parents.items()
