@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from importlib.resources import files
 from pathlib import Path
 
@@ -10,7 +10,6 @@ from msgspec import Struct
 
 from imgcheck.building.workshop import Workshop
 from imgcheck.config.schema import Apt
-from imgcheck.dockerfile.recipe import Run
 
 FILE_NAME = "zz-imgcheck"
 FOLDER = "/etc/apt/apt.conf.d"
@@ -21,9 +20,6 @@ MENTIONS_APT = re.compile(r"\bapt(?:-get|itude)?\s")
 
 _METHODS = "/dev/imgcheck-apt"
 _NO_LINE = 1 << 30
-_REMOVES_THE_FOLDER = re.compile(
-    r"""\b(?:rm|mv) (?:[^;&|\n]{0,500} )?["']?/etc/apt(?:/apt\.conf\.d)?/?(\*?)(?=[\s;&|"']|$)"""
-)
 
 
 class Tactics(Struct, frozen=True, kw_only=True):
@@ -61,16 +57,6 @@ def addresses(apt: Apt, source: str) -> list[str]:
     """In the order in which they are tried, each with a closing slash."""
     order = (*apt.mirrors[source], source) if apt.prefer_mirrors else (source, *apt.mirrors[source])
     return [url.rstrip("/") + "/" for url in order]
-
-
-def mountable(runs: Iterable[Run]) -> Iterator[Run]:
-    """A mounted file cannot be removed, and mounting it brings back a folder that was."""
-    for run in runs:
-        removal = _REMOVES_THE_FOLDER.search(run.instruction.text + run.instruction.heredocs)
-        if not removal:
-            yield run
-        elif not removal[0].endswith("conf.d/*"):
-            return
 
 
 def mounts(line: int, tactics: Tactics, methods: str | None) -> tuple[str, str]:

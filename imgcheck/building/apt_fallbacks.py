@@ -55,7 +55,7 @@ class AptWatch:
             self._open.setdefault(match[1], _Said()).hear(match[2].decode(errors="replace"))
 
     def fallback(
-        self, apt: Apt, tactics: Tactics, step: Step | None, purpose: Purpose = "local"
+        self, apt: Apt, tactics: Tactics, step: Step | None, purpose: Purpose
     ) -> tuple[Tactics, str] | None:
         """Other tactics, and a note that says why. Each is offered once."""
         if not tactics.on:
