@@ -28,8 +28,8 @@ from imgcheck.cli import (
     trigger,
     verify,
 )
-from imgcheck.cli.output import drop_unwritable, say
-from imgcheck.errors import ExitCode, ImgcheckError
+from imgcheck.cli.output import drop_unwritable, prepare_streams, say
+from imgcheck.errors import ExitCode, ImgcheckError, InfrastructureError, UsageError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
@@ -68,30 +68,62 @@ def _about(
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     atexit.register(gc.freeze)  # Spares Python a last walk through every object.
-    for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
-        app(prog_name="imgcheck")
-    except ImgcheckError as error:
-        say(f"error: {error.problem}", f"  hint: {error.hint}")
-        sys.exit(error.exit_code)
+        prepare_streams()
+        _run_command()
     except KeyboardInterrupt:
         sys.exit(ExitCode.INTERRUPTED)
-    except OSError as error:
-        with suppress(OSError):
-            say(f"error: {error}", "  hint: check the free space and the permissions there")
-        drop_unwritable()
-        sys.exit(ExitCode.INFRASTRUCTURE)
     except Exception as error:
-        say(f"error: imgcheck has a bug: {error!r}", f"  hint: please report it, with {_crash_log()}")
-        sys.exit(ExitCode.FAILED)
+        explained = _explained(error)
+    with suppress(OSError):
+        say(*map(_redacted, (f"error: {explained.problem}", f"  hint: {explained.hint}")))
+    drop_unwritable()
+    sys.exit(explained.exit_code)
 
 
-def _crash_log() -> str:
+def _run_command() -> None:
+    """Always raises: SystemExit, if the command came to its end."""
+    try:
+        app(prog_name="imgcheck")
+    except SystemExit as end:
+        # Typer turns a broken pipe into a silent exit 1, which would blame the change.
+        if isinstance(end.__context__, BrokenPipeError):
+            raise end.__context__ from None
+        sys.stdout.flush()
+        raise
+
+
+def _explained(error: Exception) -> ImgcheckError:
+    match error:
+        case ImgcheckError():
+            return error
+        case BrokenPipeError():
+            hint = "let the next command read all of it, or write it to a file"
+            return InfrastructureError("a pipe was closed before all the output was written", hint=hint)
+        case OSError():
+            return InfrastructureError(str(error), hint="check the free space and the permissions there")
+        case MemoryError():
+            return InfrastructureError("out of memory", hint="give the job more memory, or lower --jobs")
+        case RecursionError():
+            hint = f"flatten the deepest folders, stages or tables; if none is deep, {_report_request()}"
+            return UsageError("an input is nested too deeply", hint=hint)
+    return ImgcheckError(f"imgcheck has a bug: {error!r}", hint=_report_request())
+
+
+def _redacted(text: str) -> str:
+    from imgcheck.building.secrets import Redactor
+
+    return Redactor.of([]).text(text)
+
+
+def _report_request() -> str:
+    """Saves the traceback of the exception that is being handled, if there is room for it."""
     import tempfile
     import traceback
 
-    descriptor, path = tempfile.mkstemp(prefix="imgcheck-crash-", suffix=".txt")
-    with os.fdopen(descriptor, "w", errors="backslashreplace") as file:
-        traceback.print_exc(file=file)
-    return path
+    with suppress(OSError):
+        descriptor, path = tempfile.mkstemp(prefix="imgcheck-crash-", suffix=".txt")
+        with os.fdopen(descriptor, "w", errors="backslashreplace") as file:
+            file.write(_redacted(traceback.format_exc()))
+        return f"please report it, with {path}"
+    return "please report it"
