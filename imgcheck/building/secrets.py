@@ -16,6 +16,8 @@ from imgcheck.building.job_credentials import (
     word_credentials,
 )
 from imgcheck.building.secret_forms import forms_of_credential, forms_of_secret
+from imgcheck.config.args import arg_variables
+from imgcheck.config.config import Config
 from imgcheck.config.credentials import credential_spans, masked, url_credential_spans
 from imgcheck.config.schema import Target
 from imgcheck.errors import UsageError
@@ -87,6 +89,20 @@ class Redactor:
                 whole.append(os.fsencode(value))
         return cls(whole, parts, os.environ)
 
+    @classmethod
+    def of_project(cls, config: Config) -> "Redactor":
+        """For a command that builds nothing, and so need not fail for a secret that it cannot read."""
+        targets = [config.target(name, variant) for name in config.order for variant in config.variants]
+        sources = {source for target in targets for source in secret_sources(target, config.folder).values()}
+        args = [
+            os.environ.get(variable, "")
+            for target in targets
+            for name, spec in target.args.items()
+            for variable, is_credential in arg_variables(name, spec).items()
+            if is_credential
+        ]
+        return cls.of(filter(_is_readable, sources), args)
+
     def __call__(self, line: bytes) -> bytes:
         text = line.decode(_ONE_CHARACTER_PER_BYTE)
         if "\x1b" in text:
@@ -138,6 +154,12 @@ class Redactor:
 def _folded(text: str) -> str:
     """The automaton tries a state's characters one by one, so it is about twice as fast with 16 of them."""
     return text.encode(_ONE_CHARACTER_PER_BYTE).translate(_LOW_BITS).decode()
+
+
+def _is_readable(source: str | Path) -> bool:
+    return isinstance(source, str) or (
+        source.is_file() and os.access(source, os.R_OK) and source.stat().st_size <= MAX_BYTES
+    )
 
 
 def _value(source: str | Path) -> bytes:

@@ -6,6 +6,7 @@ from typing import Literal
 
 from msgspec import Struct, structs
 
+from imgcheck.config.regexes import compiled
 from imgcheck.config.units import seconds, size
 
 ARCHITECTURE = "architecture"
@@ -160,13 +161,7 @@ class Check(_Table, frozen=True, kw_only=True):
         for pattern in patterns:
             if not pattern:
                 raise ValueError("an empty pattern matches anything; fill it in, or remove it")
-            try:
-                re.compile(pattern)
-            except (re.error, OverflowError) as error:
-                raise ValueError(
-                    f"{pattern!r} is not a regular expression ({error}); put a backslash before "
-                    "each of ( ) [ ] { } * + ? that stands for itself, inside 'single quotes'"
-                ) from None
+            compiled(pattern)
         if patterns and self.service and self.service.http is None:
             raise ValueError('patterns apply to a service\'s HTTP answer; add a path, as in http = "/"')
 

@@ -1,9 +1,8 @@
 """A user's own rule for reading build logs: one `[[diagnoses]]` entry."""
 
-import re
-
 from msgspec import Struct
 
+from imgcheck.config.regexes import compiled
 from imgcheck.model import Blame
 
 
@@ -18,15 +17,7 @@ class Diagnosis(Struct, frozen=True, kw_only=True, rename="kebab", forbid_unknow
     link: str | None = None
 
     def __post_init__(self) -> None:
-        try:
-            pattern = re.compile(self.pattern)
-        except (re.error, OverflowError) as error:
-            raise ValueError(
-                f"pattern {self.pattern!r} is not a regular expression ({error}); "
-                "put a backslash before each of ( ) [ ] { } * + ? that stands for itself, "
-                "inside 'single quotes'"
-            ) from None
-        if pattern.search(""):
+        if compiled(self.pattern).search(""):
             raise ValueError(
                 f"pattern {self.pattern!r} matches an empty line, so it would explain every failure; "
                 "give it some of the error's own words"

@@ -8,6 +8,7 @@ from itertools import islice
 from codeowners import CodeOwners
 from msgspec import structs
 
+from imgcheck.config.gitignore import Pattern
 from imgcheck.dockerfile.recipe import leading_to
 from imgcheck.git.history import History
 from imgcheck.git.repo import GitError, Repo
@@ -18,6 +19,8 @@ from imgcheck.planning.planner import Planned
 
 MOST_SUSPECTS = 10
 _CODEOWNERS = (".github/CODEOWNERS", "CODEOWNERS", "docs/CODEOWNERS", ".gitlab/CODEOWNERS")
+_OwnerRule = tuple[Pattern, bool, tuple[str, ...]]
+"""A pattern, whether it leaves out subfolders as `docs/*` does, and its owners."""
 
 
 def with_circumstances(
@@ -73,14 +76,28 @@ def _suspects(planned: Planned, repo: Repo, cell: Cell, verdict: Verdict) -> Ite
     named_first = sorted(paths, key=lambda path: path.rpartition("/")[2] not in said)
     snapshot = planned.head.checkout.snapshot
     rules = next(filter(None, (Place(path, snapshot.files.at(path)).text for path in _CODEOWNERS)), "")
-    owners = None
-    with suppress(ValueError, re.error):
-        owners = CodeOwners(rules.removeprefix("\ufeff"))
+    owners = _owner_rules(rules)
     for path in islice(named_first, MOST_SUSPECTS):
         commit = None
         if same(snapshot.files.at(path), snapshot.committed.at(path)):
             with suppress(GitError):
                 commit = History(repo).last_change(path, planned.plan.event.head or "HEAD")
-        yield Suspect(
-            path=path, commit=commit, owners=tuple(name for _, name in owners.of(path)) if owners else ()
-        )
+        yield Suspect(path=path, commit=commit, owners=_owners_of(path, owners))
+
+
+def _owner_rules(text: str) -> list[_OwnerRule]:
+    """The last rule first. The library only parses the file, since its own matching can backtrack."""
+    try:
+        return [
+            (Pattern(path), path.endswith("/*"), tuple(name for _, name in owners))
+            for _, path, owners, *_ in CodeOwners(text.removeprefix("\ufeff")).paths
+        ]
+    except (ValueError, re.error):
+        return []
+
+
+def _owners_of(path: str, rules: list[_OwnerRule]) -> tuple[str, ...]:
+    for pattern, is_shallow, owners in rules:
+        if (matched := pattern.match(path)) == "file" or (matched and not is_shallow):
+            return owners
+    return ()

@@ -3,14 +3,11 @@
 import posixpath
 import re
 from functools import cache
-from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
+from imgcheck.config.gitignore import PatternList
 from imgcheck.errors import UsageError
-
-if TYPE_CHECKING:
-    from pathspec import GitIgnoreSpec
 
 
 class PathFilter(Struct, frozen=True):
@@ -26,7 +23,7 @@ class PathFilter(Struct, frozen=True):
         return self.patterns[-1] in (f"/{self.prefix}**", f"/{self.prefix}", f"/{self.prefix[:-1]}") or None
 
     def keeps(self, name: str) -> bool:
-        return bool(self.patterns) and _spec(self.patterns).match_file(self.prefix + name, separators=("/",))
+        return _compiled(self.patterns).matches(self.prefix + name)
 
     def enter(self, name: str) -> "tuple[bool, PathFilter]":
         inside = f"{self.prefix}{name}/"
@@ -37,8 +34,7 @@ class PathFilter(Struct, frozen=True):
 def path_filter(patterns: tuple[str, ...], folder: str) -> PathFilter:
     """`patterns` are relative to `folder`, which they may leave through `../`."""
     rooted = tuple(_rooted(each.strip(), folder) for each in patterns if each.strip().lstrip("!"))
-    if rooted:
-        _spec(rooted)
+    _compiled(rooted)
     return PathFilter(rooted)
 
 
@@ -64,10 +60,8 @@ def _fixed_start(pattern: str) -> str:
 
 
 @cache
-def _spec(patterns: tuple[str, ...]) -> "GitIgnoreSpec":
-    from pathspec import GitIgnoreSpec
-
+def _compiled(patterns: tuple[str, ...]) -> PatternList:
     try:
-        return GitIgnoreSpec.from_lines(patterns)
-    except (ValueError, re.error) as error:
+        return PatternList(patterns)
+    except ValueError as error:
         raise UsageError(f"a path filter is wrong: {error}", hint="write it as in a .gitignore") from None

@@ -2,14 +2,16 @@
 
 import re
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
+from imgcheck.triage.diagnoser import Diagnoser
 from imgcheck.triage.lines import Line
 
 _END_BUDGET = 72_000
 _ALARM_BUDGET = 28_000
 _LINE_COST = 60
 _CONTEXT = 3
+_BATCH_LINES = 250
 _ALARM = re.compile(
     r"error(?:[: \[]|$)(?<![-\w/]error.)|fa(?:tal|iled)|killed|no (?:space|such|rule)|not found|denied"
     r"|c(?:annot|ould not) |un(?:able to|defined (?:ref|sym)|caught)|multiple def|truncated|out of memory"
@@ -41,8 +43,10 @@ class Excerpt:
     The rules then run once, on this excerpt of the failed step, and not on every line of the log.
     """
 
-    def __init__(self, wanted: Sequence[re.Pattern[str]]) -> None:
-        self._wanted = list(wanted)
+    def __init__(self, diagnoser: Diagnoser) -> None:
+        self._diagnoser = diagnoser
+        self._wanted = list(diagnoser.diagnoses)
+        self._unsifted: list[Line] = []
         self._first: list[Line] = []
         self._room = _ALARM_BUDGET
         self._latest = _Recent(_ALARM_BUDGET)
@@ -53,21 +57,31 @@ class Excerpt:
         return bool(self._end.lines)
 
     def add(self, line: Line) -> None:
-        for old in self._end.add(line):
-            self._sift(old)
+        self._unsifted += self._end.add(line)
+        if len(self._unsifted) >= _BATCH_LINES:
+            self._sift_batch()
 
     def extend(self, lines: Iterable[Line]) -> None:
         for line in lines:
             self.add(line)
 
     def lines(self) -> list[Line]:
+        self._sift_batch()
         return sorted([*self._first, *self._latest.lines, *self._end.lines], key=lambda line: line.number)
 
+    def _sift_batch(self) -> None:
+        """Keeps the first line that each of the project's diagnoses matches, and what looks alarming."""
+        lines, self._unsifted = self._unsifted, []
+        found = {diagnosis: self._diagnoser.first_match(diagnosis, lines) for diagnosis in self._wanted}
+        self._wanted = [diagnosis for diagnosis, line in found.items() if line is None]
+        diagnosed = set(filter(None, found.values()))
+        for line in lines:
+            if diagnosed and line in diagnosed:
+                self._first.append(line)
+            else:
+                self._sift(line)
+
     def _sift(self, line: Line) -> None:
-        if self._wanted and (found := [pattern for pattern in self._wanted if pattern.search(line.text)]):
-            self._wanted = [pattern for pattern in self._wanted if pattern not in found]
-            self._first.append(line)
-            return
         if _ALARM.search(line.text.lower()):
             self._owed = _CONTEXT
         elif self._owed:

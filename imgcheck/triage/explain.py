@@ -1,16 +1,19 @@
 """Gives a verdict on a build log."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import BinaryIO
 
 from msgspec.structs import replace
 
 from imgcheck.config.diagnoses import Diagnosis
+from imgcheck.config.regexes import Searcher
 from imgcheck.engines.rawjson import CLIPPED
 from imgcheck.model import Verdict
+from imgcheck.stopping import Stop
 from imgcheck.triage import timeouts, wording
 from imgcheck.triage.cause import Reading
+from imgcheck.triage.diagnoser import MAX_SECONDS, Diagnoser
 from imgcheck.triage.last_words import REPORTED, reported_error
 from imgcheck.triage.lasting import lasting_fault
 from imgcheck.triage.lines import Line, read_lines
@@ -35,25 +38,45 @@ _SIGNALLED = range(129, 160)
 _PARSE_ERROR = re.compile(r"parse error (?:on )?line (\d+)")
 
 
-def explain(log: BinaryIO, *, diagnoses: Sequence[Diagnosis] = ()) -> Verdict:
-    """Reads `log` once, in bounded memory, and says whose fault its failure is."""
-    transcript = Transcript(read_lines(log), [re.compile(diagnosis.pattern) for diagnosis in diagnoses])
+def explain(
+    log: BinaryIO,
+    *,
+    diagnoses: Sequence[Diagnosis] = (),
+    redact: Callable[[str], str] = str,
+    stop: Stop | None = None,
+) -> Verdict:
+    """Reads `log` once, in bounded memory, and says whose fault its failure is.
+
+    `redact` masks secrets in the lines that are long enough to be cut. The caller masks the verdict.
+    """
+    stop = stop or Stop()
+    with Searcher() as searcher:
+        diagnoser = Diagnoser(diagnoses, searcher, stop)
+        verdict = _explained(Transcript(read_lines(log, redact, stop), diagnoser), diagnoser)
+    left_out = [
+        f"The diagnosis {diagnosis.pattern!r} was left out: its search took over {MAX_SECONDS} seconds."
+        for diagnosis in diagnoser.too_slow
+    ]
+    return replace(verdict, fix=" ".join([verdict.fix, *left_out]))
+
+
+def _explained(transcript: Transcript, diagnoser: Diagnoser) -> Verdict:
     if not transcript.failures:
-        return _unfinished(transcript, diagnoses)
+        return _unfinished(transcript, diagnoser)
     first, *others = transcript.failures
-    verdict = _judge(first, diagnoses)
+    verdict = _judge(first, diagnoser)
     if verdict.kind == "unknown" and not first.exited:
         # The step is only named; the engine's reason comes at the end of the log.
-        for ending in (_judge(step, diagnoses) for step in [*others, *transcript.loose]):
+        for ending in (_judge(step, diagnoser) for step in [*others, *transcript.loose]):
             if ending.kind != "unknown":
                 return _placed(ending, first) if first.name else ending
     if verdict.retry:
         # Running it all again is of no use if another build in the log is really broken.
-        return next((v for v in (_judge(step, diagnoses) for step in others) if v.blame == "code"), verdict)
+        return next((v for v in (_judge(step, diagnoser) for step in others) if v.blame == "code"), verdict)
     return verdict
 
 
-def _unfinished(transcript: Transcript, diagnoses: Sequence[Diagnosis]) -> Verdict:
+def _unfinished(transcript: Transcript, diagnoser: Diagnoser) -> Verdict:
     """No step is said to have failed: the engine did, the log is cut short, or it is one tool's output."""
     running = sorted(transcript.open.values(), key=lambda step: bool(step.output))[-1:]
     steps = [*transcript.loose, *running]
@@ -63,7 +86,7 @@ def _unfinished(transcript: Transcript, diagnoses: Sequence[Diagnosis]) -> Verdi
     output = [line for line in current.output.lines() if not timeouts.announces_stop(line)]
     ending = [line for step in transcript.loose for line in step.output.lines()]
     stop = timeouts.interruption(ending, output[-1] if output else None)
-    verdicts = [_judge(step, diagnoses) for step in steps]
+    verdicts = [_judge(step, diagnoser) for step in steps]
     known = next((verdict for verdict in verdicts if verdict.kind != "unknown"), None)
     if stop and not (known and (known.link or known.kind in ("runner", "disk", "memory"))):
         before = [line for line in output if line.number < stop[1].number]
@@ -73,19 +96,19 @@ def _unfinished(transcript: Transcript, diagnoses: Sequence[Diagnosis]) -> Verdi
     return verdicts[-1] if current.output else verdicts[0]
 
 
-def _judge(step: Step, diagnoses: Sequence[Diagnosis]) -> Verdict:
+def _judge(step: Step, diagnoser: Diagnoser) -> Verdict:
     lines = step.output.lines()
     complaint = [step.complaint] if step.complaint else []
-    verdict = _diagnosed([*lines, *complaint], diagnoses)
+    verdict = _diagnosed([*lines, *complaint], diagnoser)
     if verdict is None and complaint:
         verdict = _caused(Reading(complaint, (), "", None), step)
     return _placed(verdict or _read(step, lines), step)
 
 
-def _diagnosed(lines: Sequence[Line], diagnoses: Sequence[Diagnosis]) -> Verdict | None:
+def _diagnosed(lines: Sequence[Line], diagnoser: Diagnoser) -> Verdict | None:
     said = [line for line, text in zip(lines, spoken(lines), strict=True) if text]
-    for diagnosis in diagnoses:
-        if line := next((line for line in said if re.search(diagnosis.pattern, line.text)), None):
+    for diagnosis in diagnoser.diagnoses:
+        if line := diagnoser.first_match(diagnosis, said):
             fix = diagnosis.fix or (
                 f"See {diagnosis.link}" if diagnosis.link else "See the project's diagnoses."
             )

@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain
 from typing import BinaryIO
@@ -10,10 +10,13 @@ from typing import BinaryIO
 from msgspec import Struct
 
 from imgcheck.engines.rawjson import LARGEST_OBJECT, RawJsonRenderer
+from imgcheck.stopping import Stop
 
 KEPT = 500
 """A long line keeps this many characters of each end: tools put the subject first and the reason last."""
 
+_NEVER_CUT = 200
+"""A line up to this length fits whole even in a verdict's summary."""
 _CHUNK = 64 * 1024
 _COLOUR = re.compile(
     r"\x1b\[8mha:[\w+/=]*"  # Jenkins hides its notes in the text.
@@ -37,22 +40,22 @@ class Line(Struct, frozen=True, gc=False):
     """The time of day that the CI system gave it, as in `23:59:01`."""
 
 
-def read_lines(log: BinaryIO) -> Iterator[Line]:
+def read_lines(log: BinaryIO, redact: Callable[[str], str] = str, stop: Stop | None = None) -> Iterator[Line]:
     """Lines that come from one line of the log, such as a JSON message's, share its number."""
     renderer = RawJsonRenderer()
     number = 0
-    for number, raw in enumerate(_split(log), 1):
+    for number, raw in enumerate(_split(log, stop or Stop()), 1):
         text, clock = unstamp(_without_colour(raw).lstrip("\ufeff").rstrip())
         text = text.removeprefix("##[error]")  # Azure Pipelines marks all of stderr so.
         if text.startswith("{") or renderer.holding:
             for rendered in renderer.feed(text.encode()):
-                yield from _pieces(number, _without_colour(rendered.decode(errors="replace")), clock)
-        elif "\r" in text or len(text) > 2 * KEPT:
-            yield from _pieces(number, text, clock)
+                yield from _pieces(number, redact(_without_colour(rendered.decode(errors="replace"))), clock)
+        elif "\r" in text or len(text) > _NEVER_CUT:
+            yield from _pieces(number, redact(text), clock)
         elif text:
             yield Line(number, text, clock)
     for rendered in renderer.close():
-        yield from _pieces(number, _without_colour(rendered.decode(errors="replace")), None)
+        yield from _pieces(number, redact(_without_colour(rendered.decode(errors="replace"))), None)
 
 
 def unstamp(text: str) -> tuple[str, str | None]:
@@ -71,7 +74,7 @@ def seconds_between(earlier: Line, later: Line) -> int | None:
     return 0 if seconds > day - 60 else seconds
 
 
-def _split(log: BinaryIO) -> Iterator[str]:
+def _split(log: BinaryIO, stop: Stop) -> Iterator[str]:
     start = log.read(2)
     # PowerShell's `>` writes UTF-16.
     encoding = "utf-16" if start in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8"
@@ -79,6 +82,7 @@ def _split(log: BinaryIO) -> Iterator[str]:
     head: list[str] = []
     size, tail = 0, ""
     for chunk in codecs.iterdecode(chunks, encoding, errors="replace"):
+        stop.check()
         *ended, rest = chunk.split("\n")
         if ended:
             ended[0] = "".join([*head, tail, ended[0]])

@@ -1,8 +1,8 @@
 """One step of a build, and what its name, output and error say about it."""
 
 import re
-from collections.abc import Sequence
 
+from imgcheck.triage.diagnoser import Diagnoser
 from imgcheck.triage.excerpt import Excerpt
 from imgcheck.triage.framing import PROCESS_EXIT
 from imgcheck.triage.lines import Line
@@ -21,9 +21,9 @@ _RUN = re.compile(r"[\]:] RUN ")
 class Step:
     """One instruction's output, or the output that belongs to none."""
 
-    def __init__(self, name: str | None, wanted: Sequence[re.Pattern[str]]) -> None:
+    def __init__(self, name: str | None, diagnoser: Diagnoser) -> None:
         self.name = name
-        self.output = Excerpt(wanted)
+        self.output = Excerpt(diagnoser)
         self.error: Line | None = None
         """What the engine said when the step failed."""
         self.location: str | None = None

@@ -1,11 +1,12 @@
 """Sorts a log's lines into builds and steps, and finds the steps that failed."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import TypeVar
 
 from imgcheck.engines.rawjson import OPTIONAL_STEPS
 from imgcheck.triage import framing
+from imgcheck.triage.diagnoser import Diagnoser
 from imgcheck.triage.lines import Line, unstamp
 from imgcheck.triage.steps import Step
 
@@ -20,8 +21,8 @@ _V = TypeVar("_V")
 class Transcript:
     """What a log says about the builds in it."""
 
-    def __init__(self, lines: Iterable[Line], wanted: Sequence[re.Pattern[str]]) -> None:
-        self.wanted = wanted
+    def __init__(self, lines: Iterable[Line], diagnoser: Diagnoser) -> None:
+        self.diagnoser = diagnoser
         self.failures: list[Step] = []
         self.open: dict[tuple[str, str, str | None], Step] = {}
         """BuildKit's steps under way, by prefix, number and name; the one last heard of comes last."""
@@ -62,7 +63,7 @@ class _Build:
     def __init__(self, log: Transcript, prefix: str) -> None:
         self._log = log
         self._prefix = prefix
-        self.loose = Step(None, log.wanted)
+        self.loose = Step(None, log.diagnoser)
         self._names: dict[str, str | None] = {}
         self._number = "0"
         self._derived: dict[str, None] = {}
@@ -94,7 +95,7 @@ class _Build:
         self._previous = text
 
     def _begin(self, name: str | None) -> Step:
-        step = Step(name, self._log.wanted)
+        step = Step(name, self._log.diagnoser)
         step.command = self._command
         self._situate(step)
         return step

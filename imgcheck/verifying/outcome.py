@@ -5,6 +5,9 @@ from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
+from imgcheck.config.regexes import Searcher
+from imgcheck.stopping import Stop
+
 MAX_TEXT = 16 << 20
 MOST_CHUNKS = 1_000_000
 """Docker sends output line by line, and may have dropped the first of more lines than this."""
@@ -53,6 +56,7 @@ class Text(Struct, frozen=True):
         expect: Sequence[str],
         reject: Sequence[str],
         *,
+        stop: Stop | None = None,
         by_line: bool = True,
         show: bool = True,
     ) -> None:
@@ -60,10 +64,11 @@ class Text(Struct, frozen=True):
             limit = f"{MAX_TEXT >> 20} MiB or {MOST_CHUNKS:,} lines"
             raise Failed(f"{what} is larger than the {limit} that patterns can search")
         text, flags = (self.value.replace("\r\n", "\n"), re.MULTILINE) if by_line else (self.value, 0)
-        for patterns, wanted in ((expect, True), (reject, False)):
-            for pattern in patterns:
-                if bool(re.search(pattern, text, flags)) != wanted:
+        wanted = [*((pattern, True) for pattern in expect), *((pattern, False) for pattern in reject)]
+        with Searcher() as searcher:
+            for pattern, is_wanted in wanted:
+                if (searcher.first_match(pattern, [text], stop or Stop(), flags) is not None) != is_wanted:
                     problem = (
-                        f"does not match {pattern!r}" if wanted else f"matches {pattern!r}, and must not"
+                        f"does not match {pattern!r}" if is_wanted else f"matches {pattern!r}, and must not"
                     )
                     raise Failed(f"{what} {problem}", self.tail if show else ())

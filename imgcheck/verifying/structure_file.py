@@ -43,7 +43,7 @@ class _Table(Struct, frozen=True, kw_only=True, rename="camel", forbid_unknown_f
         for pattern in patterns:
             try:
                 re.compile(for_python(pattern))
-            except re.error as error:
+            except (re.error, OverflowError) as error:
                 raise ValueError(f"{pattern!r} is not a regular expression ({error})") from None
 
 

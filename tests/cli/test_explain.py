@@ -23,3 +23,13 @@ def test_a_log_that_says_nothing_is_unknown_and_still_exits_0(repo, imgcheck, co
     repo.write({"a.log": content})
     ran = imgcheck("explain", "a.log", "--format=json")
     assert (ran.code, ran.json["blame"]) == (0, "unknown")
+
+
+def test_a_verdict_masks_the_jobs_credentials_and_the_projects_secrets(imgcheck, repo):
+    settings = '[targets.a]\ndockerfile = "Dockerfile"\nsecrets = { a = { env = "X" }, b = { file = "." } }'
+    # The second line has a credential just where a long line is cut.
+    log = f"using hunter\nerror: {'. ' * 117}Zq8vK2mX7pL4{' .' * 400}"
+    repo.commit({"imgcheck.toml": settings, "build.log": log})
+    ran = imgcheck("explain", "build.log", env={"X": "hunter", "CI_JOB_TOKEN": "Zq8vK2mX7pL4"})
+    assert "error: . ." in ran.out
+    assert not any(secret in ran.out for secret in ("hunter", "Zq8v"))

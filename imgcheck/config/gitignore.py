@@ -1,0 +1,104 @@
+"""Gitignore-style patterns, matched in time proportional to the path's length times the pattern's.
+
+The usual translation into a regular expression backtracks: `*a*a*a*a*a*a*a*b` takes hours on a long name.
+Here the text between two wildcards is matched at its first possible place, and never tried at another.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import count, groupby
+from typing import Literal
+
+_PIECE = re.compile(r"\*+|\[[!^]?\]?[^\]]*\]?|\\.?|.", re.DOTALL)
+_SET = re.compile(r"\[(?:([!^])|(?![!^]))(.[^\]]*)\]", re.DOTALL)
+_FOLDERS = "(?:[^/]*/)*"
+
+
+class Pattern:
+    """One line of a .gitignore. Raises ValueError if it is malformed."""
+
+    def __init__(self, line: str) -> None:
+        self.negated = line.startswith("!")
+        text = line.removeprefix("!")
+        folders_only = text.endswith("/")
+        names = text.removesuffix("/").split("/")
+        names = ["**", *names] if len(names) == 1 else names[1:] if text.startswith("/") else names
+        if names[-1] == "**":
+            if folders_only and set(names) != {"**"}:
+                while names[-1] == "**":
+                    names.pop()
+            else:
+                names.append("*")
+        ending = "(?P<inside>/)" if folders_only else r"(?:(?P<inside>/)|\Z)"
+        try:
+            self._regex = re.compile(_path_regex(names) + ending)
+        except (ValueError, re.error) as error:
+            raise ValueError(f"{line!r}: {error}") from None
+
+    def match(self, path: str) -> Literal["file", "folder"] | None:
+        """What it matches: the file itself, or only a folder above the file."""
+        found = self._regex.match(path)
+        return None if found is None else "folder" if found["inside"] else "file"
+
+
+class PatternList:
+    """The lines of a .gitignore. Raises ValueError if one is malformed."""
+
+    def __init__(self, lines: Iterable[str]) -> None:
+        trimmed = [line if line.endswith("\\ ") else line.rstrip() for line in lines]
+        self._last_first = [
+            Pattern(line) for line in reversed(trimmed) if line not in ("", "/") and not line.startswith("#")
+        ]
+
+    def matches(self, path: str) -> bool:
+        """The last pattern that matches the file decides, or else the last that matches a folder above it."""
+        path, by_folder = path.removeprefix("/"), None
+        for pattern in self._last_first:
+            if (matched := pattern.match(path)) == "file":
+                return not pattern.negated
+            if matched and by_folder is None:
+                by_folder = not pattern.negated
+        return bool(by_folder)
+
+
+def _path_regex(names: list[str]) -> str:
+    numbers = count()
+    runs = [
+        "/".join(_name_regex(name, numbers) for name in run)
+        for is_gap, run in groupby(names, "**".__eq__)
+        if not is_gap
+    ]
+    if names[0] != "**" and len(runs) == 1:
+        return runs[0]
+    first = "" if names[0] == "**" else runs.pop(0) + "/"
+    middle = "".join(_atomic(f"{_FOLDERS}?{run}/", numbers) for run in runs[:-1])
+    return f"{first}{middle}{_FOLDERS}{runs[-1]}"
+
+
+def _name_regex(name: str, numbers: Iterator[int]) -> str:
+    runs: list[list[str]] = [[]]
+    for piece in _PIECE.findall(name):
+        if piece.startswith("*"):
+            runs.append([])
+        else:
+            runs[-1].append(_character_regex(piece))
+    first, *others = map("".join, runs)
+    middle = "".join(_atomic(f"[^/]*?{run}", numbers) for run in others[:-1])
+    return f"{first}{middle}[^/]*{others[-1]}(?![^/])" if others else first
+
+
+def _character_regex(piece: str) -> str:
+    if piece == "\\":
+        raise ValueError("a backslash ends it")
+    if not piece.startswith("["):
+        return "[^/]" if piece == "?" else re.escape(piece[-1])
+    if not (found := _SET.fullmatch(piece)):
+        return "(?!)"  # For git, a set that is never closed matches nothing.
+    members = "-".join(map(re.escape, found[2].split("-")))
+    return f"(?!/)[{'^' if found[1] else ''}{members}]"
+
+
+def _atomic(regex: str, numbers: Iterator[int]) -> str:
+    """Python 3.10 has no atomic groups, but it never goes back into a lookahead."""
+    group = f"run{next(numbers)}"
+    return f"(?=(?P<{group}>{regex}))(?P={group})"

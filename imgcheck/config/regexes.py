@@ -1,0 +1,93 @@
+"""Users' regular expressions, which are Python's own and so can backtrack for years.
+
+A search by `re` holds the interpreter's lock, so no other thread can time it out or act on a signal.
+Libraries that can be stopped either lack look-around or read some patterns differently. Each search
+therefore runs in a child process, which can be killed.
+"""
+
+import marshal
+import os
+import re
+import select
+import subprocess
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+
+from imgcheck.errors import InfrastructureError
+from imgcheck.stopping import POLL_SECONDS, Stop
+
+_CHILD = """
+import marshal, os, re, signal, sys
+
+parent = int(sys.argv[1])
+signal.signal(signal.SIGALRM, lambda *_: os.getppid() == parent or os._exit(1))
+signal.setitimer(signal.ITIMER_REAL, 1, 1)
+while size := int(sys.stdin.buffer.readline() or 0):
+    pattern, flags, texts = marshal.loads(sys.stdin.buffer.read(size))
+    search = re.compile(pattern, flags).search
+    print(next((index for index, text in enumerate(texts) if search(text)), -1), flush=True)
+"""
+"""Answers requests until its input ends. Its timer ends it if imgcheck is killed during a search."""
+_LEADING_ANYTHING = re.compile(r"\A(\(\?[aimsu]+\))?\.\*\??(?![*+?{]|\(\?#)")
+"""A leading `.*` cannot change whether a search finds something, but it squares the time that it takes."""
+
+
+def compiled(pattern: str) -> re.Pattern[str]:
+    """Raises ValueError, with the cause and the fix, if the pattern is malformed."""
+    try:
+        return re.compile(pattern)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ValueError(
+            f"{pattern!r} is not a regular expression ({error}); put a backslash before "
+            "each of ( ) [ ] { } * + ? that stands for itself, inside 'single quotes'"
+        ) from None
+
+
+class Searcher:
+    """Use it in a `with` statement, from one thread. The process starts with the first search."""
+
+    def __init__(self) -> None:
+        self._child: subprocess.Popen[bytes] | None = None
+
+    def __enter__(self) -> "Searcher":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._child:
+            with suppress(BrokenPipeError), self._child:
+                self._child.kill()
+        self._child = None
+
+    def first_match(self, pattern: str, texts: Sequence[str], stop: Stop, flags: int = 0) -> int | None:
+        """The index of the first text in which `re.search` finds the pattern. Raises what `stop` raises."""
+        request = marshal.dumps((_LEADING_ANYTHING.sub(r"\1", pattern), int(flags), list(texts)))
+        try:
+            index = int(self._answer(request, stop))
+        except (BrokenPipeError, ValueError):
+            self.__exit__()
+            raise InfrastructureError(
+                f"the search for {pattern!r} ended with no answer", hint="check that memory did not run out"
+            ) from None
+        except BaseException:
+            self.__exit__()
+            raise
+        return index if index >= 0 else None
+
+    def _answer(self, request: bytes, stop: Stop) -> bytes:
+        child = self._child = self._child or subprocess.Popen(
+            [sys.executable, "-I", "-S", "-c", _CHILD, str(os.getpid())],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        assert child.stdin is not None
+        assert child.stdout is not None
+        child.stdin.writelines([b"%d\n" % len(request), request])
+        child.stdin.flush()
+        answers = select.poll()
+        answers.register(child.stdout, select.POLLIN)
+        while not answers.poll(POLL_SECONDS * 1000):
+            stop.check()
+        return child.stdout.readline()
