@@ -23,8 +23,11 @@ _TO_URL_SAFE = bytes.maketrans(b"+/", b"-_")
 def forms_of_secret(value: bytes) -> Iterator[bytes]:
     """A declared secret can be a whole file, so its lines and the words that may be credentials count too."""
     yield from forms_of_credential(value)
-    for part in set(_telling_parts(value)):
-        yield from _encodings(part) if len(value) <= _MAX_SMALL else [part]
+    room = 3 * _MAX_SMALL
+    for part in dict.fromkeys(_telling_parts(value)):
+        # Each part has dozens of encodings, so in a large file only the first parts get them.
+        room -= len(part)
+        yield from _encodings(part) if room >= 0 else [part]
 
 
 def forms_of_credential(value: bytes) -> Iterator[bytes]:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from imgcheck.triage.diagnoser import Diagnoser
 from imgcheck.triage.lines import Line
+from imgcheck.triage.matching import spoken_lines
 
 _END_BUDGET = 72_000
 _ALARM_BUDGET = 28_000
@@ -72,7 +73,8 @@ class Excerpt:
     def _sift_batch(self) -> None:
         """Keeps the first line that each of the project's diagnoses matches, and what looks alarming."""
         lines, self._unsifted = self._unsifted, []
-        found = {diagnosis: self._diagnoser.first_match(diagnosis, lines) for diagnosis in self._wanted}
+        said = spoken_lines(lines) if self._wanted else []
+        found = {diagnosis: self._diagnoser.first_match(diagnosis, said) for diagnosis in self._wanted}
         self._wanted = [diagnosis for diagnosis, line in found.items() if line is None]
         diagnosed = set(filter(None, found.values()))
         for line in lines:

@@ -17,7 +17,7 @@ from imgcheck.triage.diagnoser import MAX_SECONDS, Diagnoser
 from imgcheck.triage.last_words import REPORTED, reported_error
 from imgcheck.triage.lasting import lasting_fault
 from imgcheck.triage.lines import Line, read_lines
-from imgcheck.triage.matching import Hit, spoken
+from imgcheck.triage.matching import Hit, spoken_lines
 from imgcheck.triage.rules.common import BUILD_SCRIPT, MISSING_COMMAND, NETWORK, UNEXPLAINED
 from imgcheck.triage.rules.downloads import QUIET_DOWNLOAD
 from imgcheck.triage.rules.machine import CPU, CRASH, EMULATOR, MEMORY
@@ -106,7 +106,7 @@ def _judge(step: Step, diagnoser: Diagnoser) -> Verdict:
 
 
 def _diagnosed(lines: Sequence[Line], diagnoser: Diagnoser) -> Verdict | None:
-    said = [line for line, text in zip(lines, spoken(lines), strict=True) if text]
+    said = spoken_lines(lines)
     for diagnosis in diagnoser.diagnoses:
         if line := diagnoser.first_match(diagnosis, said):
             fix = diagnosis.fix or (

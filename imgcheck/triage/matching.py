@@ -4,7 +4,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Sequence
 from functools import cache
-from itertools import accumulate
+from itertools import accumulate, compress
 
 from msgspec import Struct
 
@@ -48,6 +48,11 @@ def spoken(lines: Sequence[Line]) -> list[str]:
         in_traceback = bool(_FRAME.match(line.text))
         texts.append("" if quoted else line.text.strip())
     return texts
+
+
+def spoken_lines(lines: Sequence[Line]) -> list[Line]:
+    """The lines that do more than quote a command or source code."""
+    return list(compress(lines, spoken(lines)))
 
 
 def find_hits(texts: Sequence[str]) -> list[Hit]:

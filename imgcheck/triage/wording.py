@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 
+from imgcheck.config.credentials import MASK, credential_spans, masked
 from imgcheck.model import Evidence
 from imgcheck.triage.lines import Line
 
@@ -12,7 +13,8 @@ MOST_EVIDENCE = 12
 
 _SECRET = re.compile(
     r"(?<=://)[^\s/@]{1,500}(?=@)"
-    r"|((?:token|secret|passw(?:or)?d|signature|credential|[_-]key|[?&]sig)\w{0,40}=)(?:\"[^\"]*\"|'[^']*'"
+    r"|((?:token|secret|passw(?:or)?d|signature|credential|[_-]key|[?&]sig)\w{0,40}="
+    r"|authorization: (?:basic|bearer|token) )(?:\"[^\"]*\"|'[^']*'"
     r"|[^\s&\"']+)",
     re.IGNORECASE,
 )
@@ -29,7 +31,7 @@ _PREAMBLE = re.compile(
 def printable(text: str) -> str:
     """The text without control characters, and with the usual places for a secret masked."""
     text = "".join(character for character in text.expandtabs() if character.isprintable())
-    return _SECRET.sub(lambda found: f"{found[1] or ''}***", text)
+    return _SECRET.sub(lambda found: (found[1] or "") + MASK, masked(text, credential_spans(text)))
 
 
 def summary(fault: str, detail: str | None) -> str:

@@ -27,9 +27,10 @@ def test_a_log_that_says_nothing_is_unknown_and_still_exits_0(repo, imgcheck, co
 
 def test_a_verdict_masks_the_jobs_credentials_and_the_projects_secrets(imgcheck, repo):
     settings = '[targets.a]\ndockerfile = "Dockerfile"\nsecrets = { a = { env = "X" }, b = { file = "." } }'
-    # The second line has a credential just where a long line is cut.
-    log = f"using hunter\nerror: {'. ' * 117}Zq8vK2mX7pL4{' .' * 400}"
+    # The last line has a credential just where a long line is cut.
+    log = f"using hunter ghp_{'a1B2' * 9}\n> Authorization: Bearer eyJhbG\n"
+    log += f"error: {'. ' * 117}Zq8vK2mX7pL4{' .' * 400}"
     repo.commit({"imgcheck.toml": settings, "build.log": log})
     ran = imgcheck("explain", "build.log", env={"X": "hunter", "CI_JOB_TOKEN": "Zq8vK2mX7pL4"})
     assert "error: . ." in ran.out
-    assert not any(secret in ran.out for secret in ("hunter", "Zq8v"))
+    assert not any(secret in ran.out for secret in ("hunter", "Zq8v", "a1B2", "eyJ"))

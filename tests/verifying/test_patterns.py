@@ -51,9 +51,9 @@ def test_patterns_mean_what_they_mean_in_python():
 def test_a_slow_diagnosis_is_left_out_and_named(monkeypatch):
     monkeypatch.setattr(diagnoser, "MAX_SECONDS", 2)
     diagnoses = [Diagnosis(pattern=text, blame="transient", summary=text) for text in (ENDLESS, "is busy")]
-    log = "\n".join([BAIT, "the server is busy", *["compiling"] * 5000, BAIT])
+    log = "\n".join(["+ grep 'is busy' status", BAIT, "the server is busy", *["compiling"] * 5000, BAIT])
     verdict = explain(io.BytesIO(log.encode()), diagnoses=diagnoses)
-    assert (verdict.summary, verdict.evidence[0].line) == ("is busy", 2)
+    assert (verdict.summary, verdict.evidence[0].line) == ("is busy", 3)
     assert f"{ENDLESS!r} was left out" in verdict.fix
 
 
