@@ -9,6 +9,7 @@ from imgcheck.ci.permission import with_right_to_publish
 from imgcheck.errors import ImgcheckError
 from imgcheck.model import Cell, CellResult, Plan, RunResult, Verdict
 from imgcheck.pipeline import stored_results
+from imgcheck.pipeline.validation import validate_config
 from imgcheck.planning.planner import make_plan
 from imgcheck.planning.scope import Request
 from imgcheck.planning.workspace import open_workspace
@@ -46,6 +47,7 @@ def plan(
     with open_workspace(Path(config) if config else None) as workspace:
         occasion, reader = find_occasion(workspace, told, os.environ)
         planned = make_plan(workspace, reader, occasion, request)
+        validate_config(workspace, planned)
         if head is None:
             planned = with_right_to_publish(workspace, planned, os.environ, (), insist=False)
         return planned.plan

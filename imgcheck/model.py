@@ -42,6 +42,8 @@ class Event(Struct, frozen=True, kw_only=True):
     author: str | None = None
     trusted: bool = False
     """Whether the author is known to be an insider of the repository."""
+    from_fork: bool = False
+    """Whether a pull request's commits come from another repository."""
     deleted: bool = False
     """Whether this push removed its branch, which leaves nothing to build."""
     run: str | None = None
@@ -68,6 +70,10 @@ class Cell(Struct, frozen=True, kw_only=True):
     reasons: tuple[Reason, ...] = ()
     published: str | None = None
     """By digest, the image that a registry holds for this key, if one was asked."""
+    optional_checks: int = 0
+    """How many of its checks say `required = false`."""
+    base_checks: tuple[str, ...] = ()
+    """The names of the base commit's checks that the change removes or loosens."""
 
 
 class Plan(Struct, frozen=True, kw_only=True):
@@ -85,6 +91,10 @@ class Plan(Struct, frozen=True, kw_only=True):
     suggest: tuple[str, ...] = ()
     weakened: tuple[str, ...] = ()
     """A sentence for each target, architecture, variant or check that the change removes or loosens."""
+    to_approve: tuple[str, ...] = ()
+    """What a maintainer must approve if the change is from a fork, whatever the builds show."""
+    awaiting_label: tuple[str, ...] = ()
+    """The variants with `on-label` that are not built, though their inputs changed."""
     notes: tuple[str, ...] = ()
     cells: tuple[Cell, ...] = ()
     skipped: tuple[Cell, ...] = ()
@@ -142,7 +152,7 @@ class CheckResult(Struct, frozen=True, kw_only=True):
     output: tuple[str, ...] = ()
     """The last lines that a failed check printed."""
     excused: bool = False
-    """Whether the configuration lets the gate pass without it: quarantined, or lacking declared hardware."""
+    """Whether the configuration lets the gate pass without it: quarantined, or `required = false`."""
 
 
 class StepResult(Struct, frozen=True, kw_only=True):
@@ -173,6 +183,8 @@ class CellResult(Struct, frozen=True, kw_only=True):
     archive: str | None = None
     steps: tuple[StepResult, ...] = ()
     checks: tuple[CheckResult, ...] = ()
+    base_checks: tuple[CheckResult, ...] = ()
+    """For a fork's change, how the image fared in its cell's `base_checks`. They do not decide `status`."""
     missing_secrets: tuple[str, ...] = ()
     """The ids of the required secrets that a step mounts and that the machine lacked."""
     verdict: Verdict | None = None

@@ -125,6 +125,7 @@ jobs:
     permissions:
       contents: read
       pull-requests: write # For its one comment.
+      statuses: read # A maintainer's approval of a fork's commit is a status.
     steps:
       - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
         with:

@@ -1,10 +1,11 @@
-"""The commit that each kind of event is compared with."""
+"""The commit that each kind of event is about, and the one that it is compared with."""
 
 from contextlib import suppress
 
 from imgcheck.ci.trigger import Trigger
 from imgcheck.errors import UsageError
 from imgcheck.git.history import History, Unreachable
+from imgcheck.model import Event
 
 
 def find_base(trigger: Trigger, history: History, head: str) -> str | None:
@@ -32,6 +33,21 @@ def demand_the_change(trigger: Trigger, history: History, head: str) -> None:
             return
     if trigger.tip or trigger.commit in (None, head):
         raise _not_checked_out(trigger)
+
+
+def other_commit(planned: Event, trigger: Trigger, checked_out: str | None) -> str | None:
+    """Why a plan is not for this run's commit, if it is not."""
+    if trigger.starts_elsewhere or not trigger.commit:
+        wanted, is_same = trigger.tip, trigger.tip in (planned.head, *planned.merged)
+    else:
+        # A job may check out a pull request's last commit instead of the merge that the event names.
+        wanted, is_same = trigger.commit, planned.head in (trigger.commit, trigger.tip or trigger.commit)
+    about = f"the plan is for {f'the commit {planned.head}' if planned.head else 'no commit'}"
+    if wanted and not is_same:
+        return f"{about}, and this run is for {wanted}; plan and build again"
+    if checked_out not in (None, planned.head, trigger.commit):
+        return f"{about}, and this checkout is at {checked_out}; plan and build again"
+    return None
 
 
 def _not_checked_out(trigger: Trigger) -> UsageError:

@@ -15,7 +15,11 @@ LOCAL = Trigger(event=Event(kind="local"))
 
 def in_ci(env: Env) -> bool:
     marks = ("GITHUB_ACTIONS", "GITLAB_CI", "JENKINS_URL", "TF_BUILD", "TEAMCITY_VERSION", "CI")
-    return any(env.get(name, "").lower() not in ("", "0", "false") for name in marks)
+    return any(_is_set(env, name) for name in marks)
+
+
+def _is_set(env: Env, name: str) -> bool:
+    return env.get(name, "").lower() not in ("", "0", "false")
 
 
 def event_kind(name: str, where: str) -> EventKind:
@@ -55,6 +59,8 @@ def overridden(trigger: Trigger, env: Env) -> Trigger:
             trigger = trigger.but(kind=kind)
     if branch := env.get("IMGCHECK_BRANCH"):
         trigger = trigger.but(branch=branch)
+    if _is_set(env, "IMGCHECK_FORK"):
+        trigger = trigger.but(from_fork=True)
     if run := env.get("IMGCHECK_RUN"):
         trigger = trigger.but(run=run)
     if title := env.get("IMGCHECK_TITLE"):

@@ -43,6 +43,12 @@ class PullRequest(Struct, frozen=True):
     base: _Ref = _Ref()
     head: _Ref = _Ref()
 
+    def is_from_fork(self, repository: str | None) -> bool:
+        """A fork that was deleted has no repository. A comment's event names neither side."""
+        if self.base.repo or self.head.repo:
+            return self.head.repo != (self.base.repo or _Project(repository or ""))
+        return self.head.sha is None and self.author_association not in INSIDERS
+
     def applied_to(self, trigger: Trigger) -> Trigger:
         return structs.replace(trigger, tip=trigger.tip or self.head.sha).but(
             title=self.title,
@@ -101,7 +107,12 @@ def detect(env: Env) -> Trigger | None:
     if pull := payload.pull_request or (
         payload.issue if payload.issue and payload.issue.pull_request else None
     ):
-        trigger = trigger.but(kind="pull_request", pull_request=pull.number, branch=pull.head.ref)
+        trigger = trigger.but(
+            kind="pull_request",
+            pull_request=pull.number,
+            branch=pull.head.ref,
+            from_fork=pull.is_from_fork(env.get("GITHUB_REPOSITORY")),
+        )
         # A re-run gets the first run's event, and a comment's event lacks the target branch.
         current = env.get("GITHUB_RUN_ATTEMPT", "1") == "1" and pull is payload.pull_request
         trigger = structs.replace(

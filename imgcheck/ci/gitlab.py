@@ -67,9 +67,12 @@ def _merge_request(trigger: Trigger, env: Env) -> Trigger:
         title=value("TITLE"),
         labels=comma_list(value("LABELS") or ""),
         trusted=bool(value("PROJECT_ID")) and value("SOURCE_PROJECT_ID") == value("PROJECT_ID"),
+        from_fork=value("SOURCE_PROJECT_ID") not in (None, value("PROJECT_ID")),
     )
     if value("EVENT_TYPE") == "merge_train":
-        return structs.replace(trigger.but(kind="merge_group"), before=value("TARGET_BRANCH_SHA"))
+        return structs.replace(
+            trigger.but(kind="merge_group", from_fork=False), before=value("TARGET_BRANCH_SHA")
+        )
     # Nothing marks a retried job, whose variables are its pipeline's. With a token, always ask.
     api = env.get("CI_API_V4_URL") if env.get("GITLAB_TOKEN") else None
     return structs.replace(

@@ -22,6 +22,7 @@ def detect(env: Env) -> Trigger | None:
                 target_branch=target,
                 title=title,
                 author=author,
+                from_fork=_is_from_fork(env),
             )
             tip = env.get("ghprbActualCommit")
             return Trigger(event=event, tip=tip, labels_known=False, forge=_forge(page or ""))
@@ -35,6 +36,13 @@ def detect(env: Env) -> Trigger | None:
     event = Event(kind="manual" if again else "push", branch=branch, default_branch=default)
     tag = "this run is for a tag" if env.get("TAG_NAME") else None
     return mirrored(Trigger(event=event, before=before, commit=env.get("GIT_COMMIT"), objection=tag))
+
+
+def _is_from_fork(env: Env) -> bool:
+    if repository := env.get("ghprbGhRepository"):
+        source = env.get("ghprbAuthorRepoGitUrl", "").removesuffix(".git")
+        return not source.lower().endswith(f"/{repository.lower()}")
+    return bool(env.get("CHANGE_FORK"))
 
 
 def _forge(page: str) -> Forge | None:

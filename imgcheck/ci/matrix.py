@@ -3,7 +3,7 @@
 import heapq
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
@@ -40,17 +40,12 @@ def matrix_jobs(cells: Sequence[Cell], config: Config, native: Mapping[str, str]
     by_id = {cell.id: cell for cell in cells}
     asked = _asked_runners(cells, config)
     parents = {need for cell in cells for need in cell.needs}
-    lines: dict[str, set[str]] = {}
-    pools: dict[tuple[Labels, str], list[set[str]]] = defaultdict(list)
+    leaves: dict[tuple[Labels, str], list[str]] = defaultdict(list)
     for cell in cells:
-        lines[cell.id] = {cell.id}.union(*(lines[need] for need in cell.needs))
         if cell.id not in parents:
             usual = config.runners.get(cell.arch) or native.get(cell.arch) or config.settings.ci.runner
-            pool, line = pools[asked[cell.id] or labels(usual), cell.arch], lines[cell.id]
-            linked = [group for group in pool if group & line] if cell.needs else []
-            for group in linked:
-                pool.remove(group)
-            pool.append(line.union(*linked))
+            leaves[asked[cell.id] or labels(usual), cell.arch].append(cell.id)
+    pools = {kind: list(_linked_groups(ids, by_id)) for kind, ids in leaves.items()}
     order = {cell.id: index for index, cell in enumerate(cells)}
     jobs = []
     for (runner, arch), count in _shares(pools, config.settings.ci.max_jobs).items():
@@ -69,6 +64,28 @@ def matrix_jobs(cells: Sequence[Cell], config: Config, native: Mapping[str, str]
                 )
             )
     return sorted(jobs, key=lambda job: order[job.cells[-1]])
+
+
+def _linked_groups(leaves: list[str], by_id: Mapping[str, Cell]) -> Iterator[set[str]]:
+    """These cells and all that they are built on, in groups that share no cell."""
+    links: dict[str, list[str]] = defaultdict(list)
+    for child in _reached(leaves, lambda cell_id: by_id[cell_id].needs):
+        for parent in by_id[child].needs:
+            links[child].append(parent)
+            links[parent].append(child)
+    grouped: set[str] = set()
+    for leaf in leaves:
+        if leaf not in grouped:
+            grouped |= (group := _reached([leaf], links.__getitem__))
+            yield group
+
+
+def _reached(start: list[str], neighbours: Callable[[str], Sequence[str]]) -> set[str]:
+    reached, pending = set(start), list(start)
+    for cell_id in pending:
+        pending += (new := set(neighbours(cell_id)) - reached)
+        reached |= new
+    return reached
 
 
 def _asked_runners(cells: Sequence[Cell], config: Config) -> dict[str, Labels]:

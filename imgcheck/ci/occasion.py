@@ -7,7 +7,7 @@ from datetime import datetime, timezone
 from msgspec import Struct, structs
 
 from imgcheck.ci.bases import demand_the_change, find_base
-from imgcheck.ci.detection import LOCAL, detect, event_kind
+from imgcheck.ci.detection import LOCAL, detect, event_kind, in_ci
 from imgcheck.ci.trigger import Env, Trigger, commit_id
 from imgcheck.config.args import RunValues
 from imgcheck.errors import UsageError
@@ -39,11 +39,14 @@ def find_occasion(workspace: Workspace, told: Told, env: Env) -> tuple[Occasion,
     trigger = _trigger(told, env, branch)
     if history and head:
         demand_the_change(trigger, history, head)
-    notes, base = list(trigger.notes), None
+    notes, base, base_is_unknown = list(trigger.notes), None, False
     try:
         base = _base(workspace, told, env, trigger, head)
     except Unreachable as error:
         notes.append(f"everything is built, because {error}")
+        # The first push of a branch has no base commit, and `--event` on a laptop only tries an event out.
+        is_change = trigger.event.kind in ("pull_request", "merge_group") or trigger.before is not None
+        base_is_unknown = is_change and (told.event is None or in_ci(env))
     if not trigger.labels_known:
         notes.append("the pull request's labels are not known, so all that a label could select is in scope")
     message = None
@@ -62,7 +65,12 @@ def find_occasion(workspace: Workspace, told: Told, env: Env) -> tuple[Occasion,
         else workspace.on_disk(head, config)
     )
     occasion = Occasion(
-        event=event, run=run, notes=tuple(notes), last_message=message, labels_known=trigger.labels_known
+        event=event,
+        run=run,
+        notes=tuple(notes),
+        last_message=message,
+        labels_known=trigger.labels_known,
+        base_is_unknown=base_is_unknown,
     )
     return occasion, InputReader(checkout, run)
 

@@ -8,6 +8,7 @@ from msgspec import Struct, structs
 from imgcheck.model import Event
 
 Env = Mapping[str, str]
+APPROVED_VARIABLE = "IMGCHECK_APPROVED"
 _MIRROR_BRANCH = re.compile(r"pull-request/(.+)")
 
 

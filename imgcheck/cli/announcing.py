@@ -57,7 +57,8 @@ def write_comment(result: RunResult, plan: Plan, env: Env) -> None:
             env,
             markdown(result, plan),
             commits=set(filter(None, (trigger.tip, plan.event.head, *plan.event.merged))),
-            is_news=bool(result.cells or plan.suggest or result.status != "passed"),
+            is_news=bool(result.cells or plan.suggest or plan.weakened or plan.awaiting_label)
+            or result.status != "passed",
         )
     except ForgeError as error:
         why_not = f"{error.problem}; {error.hint}, which cannot write for a fork"

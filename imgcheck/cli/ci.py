@@ -54,7 +54,8 @@ def ci(
                 Request(), told, plan=None, join=False, dry_run=False, flags=flags, own_files=own_files
             )
             ended = run_publication(workspace, order, os.environ, reproduce)
-            ended = ended._replace(plan=structs.replace(ended.plan, outputs=planned.plan.outputs))
+            plan = structs.replace(ended.plan, outputs=planned.plan.outputs, weakened=planned.plan.weakened)
+            ended = ended._replace(plan=plan)
         else:
             ended = run_build(workspace, planned, flags, reproduce)
     conclude(ended, junit, style, is_part=False, comment=not no_comment)

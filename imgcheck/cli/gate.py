@@ -4,11 +4,13 @@ import os
 from pathlib import Path
 from typing import Annotated
 
+from msgspec import structs
 from typer import Argument, Exit, Option
 
 from imgcheck.cli import options
 from imgcheck.cli.output import show
-from imgcheck.errors import ImgcheckError, UsageError
+from imgcheck.errors import ImgcheckError, InfrastructureError, UsageError
+from imgcheck.model import RunResult
 
 
 def gate(
@@ -23,9 +25,11 @@ def gate(
     style: options.Output = options.Format.text,
 ) -> None:
     """Pass only if every cell of a plan has a passing result as its latest."""
+    from imgcheck.ci.bases import other_commit
+    from imgcheck.ci.detection import as_detected, overridden
     from imgcheck.cli.announcing import write_comment, write_summary
-    from imgcheck.cli.results import hand_over, print_result
-    from imgcheck.pipeline.gate import judge
+    from imgcheck.cli.results import hand_over, print_result, require_approval
+    from imgcheck.pipeline.gate import judge, with_problems
     from imgcheck.planning.stored import read_plan
     from imgcheck.reporting.plans import headline
 
@@ -36,14 +40,31 @@ def gate(
         raise ImgcheckError(
             f"the job plan ended as {dict(ends)['plan']}, so nothing was built", hint="see its log"
         )
-    planned = read_plan(plan)
-    result = judge(planned, results or (), ends)
+    planned, trigger = read_plan(plan), overridden(as_detected(os.environ), os.environ)
+    if trigger.event.from_fork:
+        planned = structs.replace(planned, event=structs.replace(planned.event, from_fork=True))
+    result: RunResult = judge(planned, results or (), ends)
+    if problem := other_commit(planned.event, trigger, _checked_out(config)):
+        result = with_problems(result, [problem])
+    else:
+        result = require_approval(result, planned)
     hand_over(result, None, junit)
-    if result.cells or result.problems:
-        print_result(result, style)
+    if result.cells or result.status != "passed":
+        print_result(result, style, planned)
     else:
         show(result, headline(planned), style)
     write_summary(result, planned, os.environ)
     if not no_comment:
         write_comment(result, planned, os.environ)
     raise Exit(result.exit_code)
+
+
+def _checked_out(config: Path | None) -> str | None:
+    """The gate's job needs no checkout, nor git."""
+    from imgcheck.git.repo import Repo
+
+    try:
+        repo = Repo.find(config.parent if config and config.parent.is_dir() else Path.cwd())
+        return repo.commit("HEAD") if repo else None
+    except InfrastructureError:
+        return None

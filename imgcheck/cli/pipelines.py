@@ -10,7 +10,7 @@ from imgcheck.cli.output import show
 from imgcheck.errors import ImgcheckError
 from imgcheck.planning.workspace import open_workspace
 
-_DONE = {"current": "Kept", "stale": "Updated", "absent": "Wrote", "unwanted": "Removed"}
+_DONE = {"current": "Kept", "stale": "Updated", "absent": "Wrote"}
 
 
 def init_pipeline(system: str, config: Path | None, style: Format, *, check: bool, dry_run: bool) -> None:

@@ -44,10 +44,11 @@ def conclude(
     """`is_part` says that it followed a stored plan, whose gate reports on the whole."""
     plan = ended.plan
     result = structs.replace(ended.result, commit=plan.event.head, plan=plan.id if is_part else None)
+    result = result if is_part else require_approval(result, plan)
     hand_over(result, ended.out, junit)
     announce_failures(result, os.environ)
     if result.cells or result.status != "passed":
-        print_result(result, style)
+        print_result(result, style, plan)
     else:
         say(*(headline(plan) if style is Format.json else ()))
         show(result, headline(plan), style)
@@ -59,6 +60,23 @@ def conclude(
     raise Exit(result.exit_code)
 
 
+def require_approval(result: RunResult, plan: Plan) -> RunResult:
+    """Fails a fork's change that removes a cell or fails a base commit's check, unless it is approved."""
+    if not plan.event.from_fork:
+        return result
+    from imgcheck.pipeline.gate import needing_approval, with_problems
+
+    if not (reasons := list(needing_approval(plan, result))):
+        return result
+    from imgcheck.ci.approval import how_to_approve
+
+    if step := how_to_approve(plan.event, os.environ):
+        lead = f"This change is from a fork and weakens the gate. To approve it, {step}"
+        return with_problems(result, [lead, *(f"Needs approval: {reason}" for reason in reasons)])
+    say("note: a maintainer has approved this commit, with what it takes out of the gate")
+    return result
+
+
 def hand_over(result: RunResult, out: Path | None, junit: Path | None) -> None:
     files = {junit: junit_xml(result)} if junit else {}
     if out:
@@ -66,10 +84,10 @@ def hand_over(result: RunResult, out: Path | None, junit: Path | None) -> None:
     write_all(files)
 
 
-def print_result(result: RunResult, style: Format) -> None:
+def print_result(result: RunResult, style: Format, plan: Plan | None = None) -> None:
     if style is Format.json:
         show(result, (), style)
     else:
         from imgcheck.reporting.summary import print_summary
 
-        print_summary(result)
+        print_summary(result, plan)

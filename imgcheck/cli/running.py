@@ -14,6 +14,7 @@ from imgcheck.cli.output import say
 from imgcheck.engines.engine import connect
 from imgcheck.files import made, write_all
 from imgcheck.model import Cell, RunResult
+from imgcheck.pipeline.base_checks import set_apart, with_base_checks
 from imgcheck.pipeline.cell import RunOptions
 from imgcheck.pipeline.circumstances import with_circumstances
 from imgcheck.pipeline.jobs import jobs_for
@@ -85,8 +86,11 @@ def run_gate(
     say(*headline(planned.plan))
     write_all({options.out / "plan.json": as_json(planned.plan).encode()})
     with catching_signals() as interrupted:
-        with showing([job.cell.id for job in jobs], live=not ci) as progress:
-            result = run_jobs(jobs, engine, options, progress, interrupted)
+        with (
+            with_base_checks(jobs, planned) as jobs,
+            showing([job.cell.id for job in jobs], live=not ci) as progress,
+        ):
+            result = set_apart(run_jobs(jobs, engine, options, progress, interrupted), jobs)
         if interrupted.is_set():
             return result, options.out
         result = with_circumstances(result, planned, workspace.repo, reproduce)

@@ -1,7 +1,7 @@
 """The one required check: does every cell of a plan have a passing result as its latest?"""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from msgspec import structs
@@ -9,6 +9,7 @@ from msgspec import structs
 from imgcheck.errors import UsageError
 from imgcheck.model import Cell, CellResult, GateResult, Plan, RunResult, Verdict, start_of
 from imgcheck.pipeline.stored_results import find_results, read_result
+from imgcheck.pipeline.verdicts import on_checks
 
 _Found = tuple[RunResult, CellResult]
 
@@ -30,6 +31,31 @@ def judge(plan: Plan, paths: Sequence[Path], jobs: Iterable[tuple[str, str]]) ->
         cells=cells,
         problems=tuple(problems),
     )
+
+
+def with_problems(result: RunResult, problems: Sequence[str]) -> GateResult:
+    """The result, failed by these problems too."""
+    fields = structs.asdict(result)
+    fields["problems"] = (*fields.get("problems", ()), *problems)
+    fields["status"] = "failed" if problems and result.status == "passed" else result.status
+    return GateResult(**fields)
+
+
+def needing_approval(plan: Plan, result: RunResult) -> Iterator[str]:
+    """A sentence on each thing that a maintainer must approve if the change is from a fork."""
+    yield from plan.to_approve
+    results = {cell.id: cell for cell in result.cells}
+    for cell in (*plan.cells, *plan.skipped):
+        outcome = results.get(cell.id)
+        if outcome and outcome.status != "passed":
+            continue  # No approval can make it pass.
+        checks = {check.name: check for check in outcome.base_checks} if outcome else {}
+        for name in cell.base_checks:
+            check = checks.get(name)
+            if check and check.status == "failed":
+                yield f"{cell.id} fails the base commit's check '{name}': {check.detail}"
+            elif not check or not (check.status == "passed" or check.excused):
+                yield f"The base commit's check '{name}' did not run on {cell.id}."
 
 
 def _readable(paths: Sequence[Path], problems: list[str]) -> Iterable[RunResult]:
@@ -54,7 +80,26 @@ def _latest(plan: Plan, cell: Cell, found: Sequence[_Found]) -> CellResult:
     if result.status == "cancelled":
         verdict = _unproven(cell, "cancelled", "was cancelled", "Run its job again.").verdict
         return structs.replace(result, verdict=verdict)
-    return result
+    return _proved(cell, result) if result.status == "passed" else result
+
+
+def _proved(cell: Cell, result: CellResult) -> CellResult:
+    """Fails a cell that passed without a check or a secret, as a cell can outside CI."""
+    checks = result.checks
+    if sum(check.excused and check.status == "skipped" for check in checks) > cell.optional_checks:
+        # An earlier release excused a check that needs a GPU although it did not say `required = false`.
+        checks = tuple(
+            structs.replace(check, excused=False) if check.status == "skipped" else check for check in checks
+        )
+    verdict = on_checks(checks, strict=True)
+    if result.missing_secrets and not verdict:
+        verdict = Verdict(
+            blame="environment",
+            kind="missing-secret",
+            summary=f"It was built without the secret {', '.join(result.missing_secrets)}",
+            fix="Build it where the secret is set, or give the secret `required = false`.",
+        )
+    return structs.replace(result, status="failed", checks=checks, verdict=verdict) if verdict else result
 
 
 def _recency(found: _Found) -> tuple[float, bool]:
@@ -64,8 +109,8 @@ def _recency(found: _Found) -> tuple[float, bool]:
 
 
 def _staleness(plan: Plan, cell: Cell, run: RunResult, result: CellResult) -> str | None:
-    if run.commit not in (None, plan.event.head):
-        return "it is for another commit"
+    if run.commit != plan.event.head:
+        return "it is for another commit" if run.commit else "it names no commit"
     if result.key != cell.key:
         return "it was built from other inputs"
     return "it followed another plan" if run.plan and plan.id and run.plan != plan.id else None

@@ -1,12 +1,13 @@
 """What differs between a cell's inputs at the base and at the head."""
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from itertools import zip_longest
 
 from msgspec import Struct, structs
 
+from imgcheck.config.schema import Target
 from imgcheck.errors import UsageError
 from imgcheck.git.trees import Folder, differences, same
 from imgcheck.planning.inputs import Feed, Inputs, Role
@@ -15,15 +16,13 @@ from imgcheck.planning.reading import InputReader
 
 
 class Change(Struct, frozen=True, kw_only=True):
-    identity: Hashable
-    """Equal for two cells that the same thing happened to."""
     paths: tuple[str, ...]
     why: str
     lines: tuple[int, ...] = ()
     """Those of the instructions that it reaches, where that is known."""
     role: Role = Role.DECLARED
     muted: bool = False
-    """Whether `derive = false` or `ignore-paths` keeps it from selecting the cell."""
+    """Whether `derive = false` or `ignore-paths` keeps it from selecting the cell, on both sides."""
     parent: str | None = None
     """The target through which it arrives, if any."""
 
@@ -34,10 +33,27 @@ class Comparison:
         self.head = head
         self._known: dict[tuple[str, str, str], tuple[Change, ...]] = {}
 
-    def changes(self, name: str, arch: str, variant: str) -> tuple[Change, ...]:
+    def own_changes(self, name: str, arch: str, variant: str) -> tuple[Change, ...]:
+        """The changes of the cell's own inputs, without those of its parents."""
         if (name, arch, variant) not in self._known:
-            self._known[name, arch, variant] = tuple(self._changes(name, arch, variant))
+            self._known[name, arch, variant] = tuple(self._own_changes(name, arch, variant))
         return self._known[name, arch, variant]
+
+    def changes(self, name: str, arch: str, variant: str) -> tuple[Change, ...]:
+        """The cell's own changes, and those of each image that it is built on, once."""
+        found, seen = list(self.own_changes(name, arch, variant)), set()
+        for parent in self.head.inputs(name, arch, variant).parents:
+            pending = [parent]
+            for ancestor in pending:
+                if ancestor not in seen:
+                    seen.add(ancestor)
+                    pending += self.head.inputs(ancestor, arch, variant).parents
+                    found += [
+                        structs.replace(change, parent=parent)
+                        for change in self.own_changes(ancestor, arch, variant)
+                        if change.role != Role.CHECKED
+                    ]
+        return tuple(found)
 
     def read_ahead(self, spots: Iterable[tuple[str, str, str]]) -> None:
         """Reads the base while git looks at the work tree. The head then shares most of that work."""
@@ -50,32 +66,46 @@ class Comparison:
     def changed_paths(self) -> tuple[str, ...]:
         return _differences(self.base.checkout.snapshot.unignored, self.head.checkout.snapshot.unignored, "")
 
-    def _changes(self, name: str, arch: str, variant: str) -> Iterator[Change]:
+    def _own_changes(self, name: str, arch: str, variant: str) -> list[Change]:
         new = self.head.inputs(name, arch, variant)
         old = self._at_base(name, arch, variant, new)
         if isinstance(old, Change):
-            yield old
-            return
-        if old.key == new.key:
-            return
-        ignored = path_filter(new.target.ignore_paths, self.head.checkout.folder)
-        settings = list(_setting_changes(old, new))
-        found = [*settings, *_step_changes(old, new)]
+            return [old]
+        changes = list(self._input_changes(old, new)) if old.key != new.key else []
+        if old.target.paths != new.target.paths or self.base.checkout.folder != self.head.checkout.folder:
+            listed = path_filter(old.target.paths, self.base.checkout.folder)
+            if listed.patterns and (paths := tuple(filter(listed.keeps, self.changed_paths()))):
+                changes.append(Change(paths=paths, why="listed in the base commit's `paths`"))
+        return list(self._with_muting(changes, old.target, new.target))
+
+    def _input_changes(self, old: Inputs, new: Inputs) -> Iterator[Change]:
+        found = [*_setting_changes(old, new), *_step_changes(old, new)]
         if not found and (old.feeds.keys() != new.feeds.keys()):
-            found.append(Change(identity="sources", paths=(), why="it reads other paths than before"))
+            found.append(Change(paths=(), why="it reads other paths than before"))
+        yield from found
         for source in [source for source in new.feeds if source in old.feeds]:
-            found += self._feed_changes(old.feeds[source], new.feeds[source])
-        for change in found:
-            if change.role == Role.DERIVED and not new.target.derive:
+            yield from self._feed_changes(old.feeds[source], new.feeds[source])
+
+    def _with_muting(self, changes: list[Change], old: Target, new: Target) -> Iterator[Change]:
+        """A change is muted only if both configurations mute it, and point the target at the same files."""
+        before, after = self.base.checkout.folder, self.head.checkout.folder
+        if not changes or (before, _sources(old)) != (after, _sources(new)):
+            yield from changes
+            return
+        ignored = (path_filter(new.ignore_paths, after), _filter_at_base(old.ignore_paths, before))
+        for change in changes:
+            # A side with `derive = false` mutes all that is derived, and leaves the rest to the other side.
+            filters = tuple(
+                side_filter
+                for side_filter, target in zip(ignored, (new, old), strict=True)
+                if target.derive or change.role != Role.DERIVED
+            )
+            if not filters:
                 yield structs.replace(change, muted=True)
-            elif ignored.patterns and change.paths and not self._is_a_setting(change):
-                yield from _mute_ignored(change, ignored)
+            elif all(side.patterns for side in filters) and change.paths and not self._is_a_setting(change):
+                yield from _mute_ignored(change, filters)
             else:
                 yield change
-        for parent in new.parents:
-            for change in self.changes(parent, arch, variant):
-                if change.role != Role.CHECKED:
-                    yield structs.replace(change, parent=parent)
 
     def _is_a_setting(self, change: Change) -> bool:
         """No `ignore-paths` mutes those, though a pattern such as `*.lock` may match their file."""
@@ -86,20 +116,19 @@ class Comparison:
         """The cell's inputs at the base or, if it has none there, that as a change."""
         config, file = self.base.config, (self.head.checkout.config_path,)
         if variant not in config.variants:
-            return Change(identity=("variant", variant), paths=file, why=f"the variant {variant} is new")
+            return Change(paths=file, why=f"the variant {variant} is new")
         if name not in config.settings.targets:
-            return Change(identity="target", paths=file, why=f"the target {name} is new")
+            return Change(paths=file, why=f"the target {name} is new")
         arches = config.target(name, variant).arches
         if arches != new.target.arches and arch not in (arches or ()):
-            return Change(identity="arch", paths=file, why=f"the architecture {arch} is new")
+            return Change(paths=file, why=f"the architecture {arch} is new")
         try:
             return self.base.inputs(name, arch, variant)
         except UsageError as error:
-            return Change(identity=error.problem, paths=(), why=f"at the base, {error.problem}")
+            return Change(paths=(), why=f"at the base, {error.problem}")
 
     def _feed_changes(self, old: Feed, new: Feed) -> Iterator[Change]:
         paths = _differences(old.files, new.files, new.root)
-        identity = (old.files.oid, new.files.oid)
         edited_filter = next(
             (now[0] for was, now in zip(old.filters, new.filters, strict=False) if was[1] != now[1]), None
         )
@@ -111,9 +140,9 @@ class Comparison:
                 why = f"changes whether {min(untouched)} is {new.why}"
                 configured = edited_filter == self.head.checkout.config_path
                 role = Role.DECLARED if configured else new.role
-                yield Change(identity=identity, paths=(edited_filter,), why=why, lines=new.lines, role=role)
+                yield Change(paths=(edited_filter,), why=why, lines=new.lines, role=role)
         if paths:
-            yield Change(identity=identity, paths=paths, why=new.why, lines=new.lines, role=new.role)
+            yield Change(paths=paths, why=new.why, lines=new.lines, role=new.role)
 
 
 @lru_cache(maxsize=1024)
@@ -125,9 +154,7 @@ def _setting_changes(old: Inputs, new: Inputs) -> Iterator[Change]:
     for name, latest in (old.settings | new.settings).items():
         values = tuple(side.settings[name].value if name in side.settings else None for side in (old, new))
         if values[0] != values[1]:
-            yield Change(
-                identity=(name, values), paths=(latest.file,), why=f"{name} changed", role=latest.role
-            )
+            yield Change(paths=(latest.file,), why=f"{name} changed", role=latest.role)
 
 
 def _step_changes(old: Inputs, new: Inputs) -> Iterator[Change]:
@@ -141,17 +168,33 @@ def _step_changes(old: Inputs, new: Inputs) -> Iterator[Change]:
     else:
         step = old.steps[first]
         why = f"{step.keyword} removed from {old.dockerfile}:{step.line}"
-    identity = frozenset(before) ^ frozenset(after) or step.text
-    yield Change(identity=identity, paths=(new.dockerfile,), why=why)
+    yield Change(paths=(new.dockerfile,), why=why)
 
 
-def _mute_ignored(change: Change, ignored: PathFilter) -> Iterator[Change]:
-    for muted, paths in zip((False, True), _split(change.paths, ignored), strict=True):
+def _sources(target: Target) -> tuple[object, ...]:
+    """The settings that decide which files a target reads, other than `paths`."""
+    return target.dockerfile, target.context, target.contexts, target.stage, target.args, target.onbuild
+
+
+def _filter_at_base(patterns: tuple[str, ...], folder: str) -> PathFilter:
+    """A wrong pattern, which the change may be mending, mutes nothing."""
+    try:
+        return path_filter(patterns, folder)
+    except UsageError:
+        return path_filter((), folder)
+
+
+def _mute_ignored(change: Change, filters: tuple[PathFilter, ...]) -> Iterator[Change]:
+    for muted, paths in zip((False, True), _split(change.paths, filters), strict=True):
         if paths:
             yield structs.replace(change, paths=paths, muted=muted)
 
 
 @lru_cache(maxsize=1024)
-def _split(paths: tuple[str, ...], ignored: PathFilter) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    muted = dict.fromkeys(filter(ignored.keeps, paths))
+def _split(
+    paths: tuple[str, ...], filters: tuple[PathFilter, ...]
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    muted = dict.fromkeys(paths)
+    for ignored in set(filters):
+        muted = dict.fromkeys(filter(ignored.keeps, muted))
     return tuple(path for path in paths if path not in muted), tuple(muted)

@@ -1,7 +1,6 @@
 """Makes the plan: an event, two sides and a request become cells to build and cells to skip."""
 
 import hashlib
-import re
 from contextlib import suppress
 
 from msgspec import Struct, structs
@@ -10,14 +9,18 @@ from imgcheck.config.args import RunValues
 from imgcheck.errors import UsageError
 from imgcheck.git.repo import GitError
 from imgcheck.model import Cell, Event, Plan, Reason
+from imgcheck.planning.base_config import config_at_base
 from imgcheck.planning.changes import Comparison
+from imgcheck.planning.limits import VARIANT_LABEL, Limits
 from imgcheck.planning.reading import InputReader
-from imgcheck.planning.rules import Facts, apply_rules
+from imgcheck.planning.rules import Facts, outputs_under_both
 from imgcheck.planning.scope import Request, Spot, spots_in_scope
-from imgcheck.planning.selection import Decision, Selector
+from imgcheck.planning.selection import Decision, Selector, decision
+from imgcheck.planning.strictness import is_optional
+from imgcheck.planning.weakening import with_weakenings
 from imgcheck.planning.workspace import Workspace
 
-_SKIP_CI = re.compile(r"\[(?:skip ci|ci skip)\]", re.IGNORECASE)
+_BASE_IS_UNKNOWN = "The base commit's configuration cannot be read, so what the change removes is not known."
 
 
 class Occasion(Struct, frozen=True, kw_only=True):
@@ -28,6 +31,8 @@ class Occasion(Struct, frozen=True, kw_only=True):
     notes: tuple[str, ...] = ()
     last_message: str | None = None
     labels_known: bool = True
+    base_is_unknown: bool = False
+    """Whether the event has a base commit whose configuration cannot be read."""
 
 
 class Planned(Struct, frozen=True):
@@ -56,65 +61,84 @@ def identified(plan: Plan) -> Plan:
 
 def _planned(workspace: Workspace, head: InputReader, occasion: Occasion, request: Request) -> Planned:
     try:
-        base = compare(workspace, head, occasion)
-        if isinstance(base, Comparison):
-            base.read_ahead(spots_in_scope(head.config, request))
-            return Planned(_plan(head, base, occasion, request, ()), head, base)
+        comparison = compare(workspace, head, occasion)
+    except UsageError as error:
+        why = f"the configuration at the base does not load: {error.problem}"
+        return _uncompared(head, structs.replace(occasion, base_is_unknown=True), request, why)
     except GitError as error:
-        base = f"the base cannot be read: {error.problem}"
-    notes = (f"everything is built, because {base}",) if base else ()
-    return Planned(_plan(head, None, occasion, request, notes), head, None)
+        return _without_history(head, occasion, request, error)
+    if comparison is None:
+        why_not = f"{head.checkout.config_path} is new" if occasion.event.base else None
+        return _uncompared(head, occasion, request, why_not)
+    try:
+        comparison.read_ahead(spots_in_scope(head.config, request))
+        plan = _plan(head, comparison, occasion, request)
+        return Planned(with_weakenings(plan, workspace, comparison), head, comparison)
+    except GitError as error:
+        return _without_history(head, occasion, request, error)
 
 
-def compare(workspace: Workspace, head: InputReader, occasion: Occasion) -> Comparison | str | None:
-    """The comparison with the base, or else why that is of no use. None if the event has none."""
-    event, config = occasion.event, head.config
+def _without_history(head: InputReader, occasion: Occasion, request: Request, error: GitError) -> Planned:
+    why = f"the base cannot be read: {error.problem}"
+    return _uncompared(head, structs.replace(occasion, base_is_unknown=True), request, why)
+
+
+def _uncompared(head: InputReader, occasion: Occasion, request: Request, why: str | None) -> Planned:
+    if why:
+        occasion = structs.replace(occasion, notes=(*occasion.notes, f"everything is built, because {why}"))
+    plan = _plan(head, None, occasion, request)
+    to_approve = (_BASE_IS_UNKNOWN,) if occasion.base_is_unknown else ()
+    return Planned(structs.replace(plan, to_approve=to_approve), head, None)
+
+
+def compare(workspace: Workspace, head: InputReader, occasion: Occasion) -> Comparison | None:
+    """None if the event has no base, or the change adds the first configuration.
+
+    Raises UsageError if the base commit's configuration does not load.
+    """
+    event = occasion.event
     if event.base is None:
         return None
-    if workspace.tracks_config(event.base):
+    config = head.config if workspace.config_from else config_at_base(workspace, head.checkout, event.base)
+    if config is None and event.head and workspace.tracks_config(event.head):
+        return None
+    base = workspace.at_commit(event.base, config or head.config, is_head=False)
+    return Comparison(InputReader(base, occasion.run), head)
+
+
+def _plan(head: InputReader, comparison: Comparison | None, occasion: Occasion, request: Request) -> Plan:
+    event = occasion.event
+    own = _limits(head, comparison, occasion, request)
+    limits = [] if occasion.base_is_unknown else [own]
+    outputs = own.outcome.outputs
+    if comparison and comparison.base.config is not head.config:
         try:
-            config = workspace.config(event.base)
-        except UsageError as error:
-            return f"the configuration at the base does not load: {error.problem}"
-    elif event.head and workspace.tracks_config(event.head):
-        return f"{head.checkout.config_path} is new"
-    return Comparison(InputReader(workspace.at_commit(event.base, config, is_head=False), occasion.run), head)
-
-
-def _plan(
-    head: InputReader,
-    comparison: Comparison | None,
-    occasion: Occasion,
-    request: Request,
-    notes: tuple[str, ...],
-) -> Plan:
-    event, labels_known = occasion.event, occasion.labels_known
-    changed = comparison.changed_paths if comparison else None
-    facts = Facts(event=event, labels_known=labels_known, changed=changed, folder=head.checkout.folder)
-    outcome = apply_rules(head.config.settings.rules, facts)
-    selector = Selector(
-        head, comparison, event=event, labels_known=labels_known, request=request, outcome=outcome
-    )
-    halt = _reason_to_build_nothing(occasion, head.config.settings.allow_skip_ci)
-    decisions = {}
-    for spot in spots_in_scope(head.config, request):
-        if why := halt or selector.excluded(spot):
-            # A cell that cannot be selected may need what this run lacks, such as a variable.
-            with suppress(UsageError):
-                head.inputs(*spot)
-                decisions[spot] = Decision(False, (Reason(why=why),))
+            at_base = _limits(comparison.base, comparison, occasion, request)
+        except UsageError:
+            limits = []  # The change may be mending that rule.
         else:
-            decisions[spot] = selector.decide(spot)
+            limits.append(at_base)
+            outputs = outputs_under_both(outputs, at_base.outcome.outputs, at_base.config.settings.rules)
+    selector = Selector(head, comparison, event=event, request=request, limits=limits)
+    decisions, awaiting_label = _decide(head, selector, request)
     _add_parents(head, decisions)
     order = {name: index for index, name in enumerate(head.config.order)}
     spots = sorted(decisions, key=lambda spot: order[spot.target])
-    doubts = [doubt for spot in spots for doubt in head.inputs(*spot).doubts]
+    notes = list(occasion.notes)
+    if event.deleted:
+        notes.append("the branch was deleted")
+    elif own.skip and limits and all(side.skip for side in limits):
+        notes.append(own.skip)
+    if outputs != own.outcome.outputs:
+        notes.append("the outputs are those of the base commit's rules, until the change is merged")
+    notes += [doubt for spot in spots for doubt in head.inputs(*spot).doubts]
     return Plan(
         event=event,
         time=f"{occasion.run.time:%Y-%m-%dT%H:%M:%SZ}",
-        outputs=outcome.outputs,
-        suggest=outcome.suggest,
-        notes=tuple(dict.fromkeys([*occasion.notes, *notes, *([halt] if halt else []), *doubts])),
+        outputs=outputs,
+        suggest=own.outcome.suggest,
+        awaiting_label=awaiting_label,
+        notes=tuple(dict.fromkeys(notes)),
         cells=tuple(
             cell_at(head, spot, decisions[spot].reasons) for spot in spots if decisions[spot].selected
         ),
@@ -124,15 +148,36 @@ def _plan(
     )
 
 
-def _reason_to_build_nothing(occasion: Occasion, allow_skip_ci: bool) -> str | None:
-    event = occasion.event
-    if event.deleted:
-        return "the branch was deleted"
-    if allow_skip_ci and event.kind == "pull_request":
-        for place, text in (("title", event.title), ("last commit", occasion.last_message)):
-            if marker := _SKIP_CI.search(text or ""):
-                return f"the pull request's {place} says {marker[0]}"
-    return None
+def _limits(side: InputReader, comparison: Comparison | None, occasion: Occasion, request: Request) -> Limits:
+    facts = Facts(
+        event=occasion.event,
+        labels_known=occasion.labels_known,
+        changed=comparison.changed_paths if comparison else None,
+        folder=side.checkout.folder,
+    )
+    return Limits(side.config, facts, request, occasion.last_message)
+
+
+def _decide(
+    head: InputReader, selector: Selector, request: Request
+) -> tuple[dict[Spot, Decision], tuple[str, ...]]:
+    """The decisions, and the variants that only `on-label` keeps from being built."""
+    decisions = {}
+    awaiting_label: dict[str, None] = {}
+    for spot in spots_in_scope(head.config, request):
+        why = selector.exclusion(spot)
+        if not why and not selector.awaits_label(spot):
+            decisions[spot] = selector.decide(spot)
+            continue
+        # A cell that cannot be selected may need what this run lacks, such as a variable.
+        with suppress(UsageError):
+            head.inputs(*spot)
+            decisions[spot] = decision(False, why) if why else selector.decide(spot)
+        if not why and (spot not in decisions or decisions[spot].selected):
+            awaiting_label[spot.variant] = None
+            if spot in decisions:
+                decisions[spot] = decision(False, f"it waits for the label {VARIANT_LABEL}{spot.variant}")
+    return decisions, tuple(awaiting_label)
 
 
 def _add_parents(head: InputReader, decisions: dict[Spot, Decision]) -> None:
@@ -142,7 +187,7 @@ def _add_parents(head: InputReader, decisions: dict[Spot, Decision]) -> None:
         for name in head.inputs(*child).parents:
             parent = child._replace(target=name)
             if parent not in decisions or not decisions[parent].selected:
-                decisions[parent] = Decision(True, (Reason(why=f"{child.id} is built on it"),))
+                decisions[parent] = decision(True, f"{child.id} is built on it")
                 pending.append(parent)
 
 
@@ -157,4 +202,5 @@ def cell_at(side: InputReader, spot: Spot, reasons: tuple[Reason, ...]) -> Cell:
         needs=tuple(spot._replace(target=name).id for name in inputs.parents),
         args=inputs.keyed_args,
         reasons=reasons,
+        optional_checks=sum(map(is_optional, inputs.target.checks)),
     )

@@ -49,6 +49,14 @@ def apply_rules(rules: Sequence[Rule], facts: Facts) -> Outcome:
     )
 
 
+def outputs_under_both(
+    own: dict[str, Scalar], at_base: dict[str, Scalar], base_rules: Sequence[Rule]
+) -> dict[str, Scalar]:
+    """The base commit's rules decide each output that they name, since no value is known to be wider."""
+    named = {name.lower() for rule in base_rules for name in rule.outputs}
+    return at_base | {name: value for name, value in own.items() if name.lower() not in named}
+
+
 def _limit(
     limits: Iterable[tuple[tuple[str, ...] | None, bool | None]], canonical: Callable[[str], str]
 ) -> frozenset[str] | None:

@@ -1,18 +1,19 @@
 """Decides, for each cell in scope, whether it is built and why."""
 
-from collections.abc import Iterable, Iterator
-from itertools import islice
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+from typing import NamedTuple
 
 from msgspec import Struct
 
 from imgcheck.config.config import pick
 from imgcheck.model import Event, Reason
 from imgcheck.planning.changes import Change, Comparison
+from imgcheck.planning.inputs import Role
+from imgcheck.planning.limits import VARIANT_LABEL, Limits
 from imgcheck.planning.reading import InputReader
-from imgcheck.planning.rules import Outcome
 from imgcheck.planning.scope import Request, Spot
 
-VARIANT_LABEL = "container::"
 MAX_REASONS = 50
 
 
@@ -21,7 +22,15 @@ class Decision(Struct, frozen=True):
     reasons: tuple[Reason, ...]
 
 
-def _decision(selected: bool, why: str) -> Decision:
+class _ImageChanges(NamedTuple):
+    """What a cell hands to the cells that are built on it."""
+
+    reasons: tuple[Reason, ...]
+    """The first few, so that a long line of parents costs each cell no more than a short one."""
+    has_muted: bool
+
+
+def decision(selected: bool, why: str) -> Decision:
     return Decision(selected, (Reason(why=why),))
 
 
@@ -32,100 +41,99 @@ class Selector:
         comparison: Comparison | None,
         *,
         event: Event,
-        labels_known: bool,
         request: Request,
-        outcome: Outcome,
+        limits: Sequence[Limits],
     ) -> None:
+        """A cell is left out only if each of `limits` leaves it out, and there is at least one."""
         self._head = head
         self._config = head.config
         self._comparison = comparison
         self._event = event
         self._request = request
-        self._outcome = outcome
+        self._limits = limits
         self._labelled = {
             pick("variant", label[len(VARIANT_LABEL) :], self._config.variants, f"label {label!r}: "): label
             for label in event.labels
             if label.lower().startswith(VARIANT_LABEL)
         }
-        self._named = bool(request.variants or request.cells)
-        self._leading = self._leading_variants(labels_known)
+        self._image_changes: dict[Spot, _ImageChanges] = {}
 
-    def _leading_variants(self, labels_known: bool) -> list[str]:
-        """The variants that any change builds. The others need a change of their own."""
-        config, event = self._config, self._event
-        branch = event.branch if event.kind in ("push", "manual") else None
-        on_main = branch and (branch == event.default_branch or config.settings.publish.allows(branch))
-        if self._named or on_main or event.kind in ("merge_group", "schedule"):
-            return list(config.variants)
-        if self._labelled:
-            return list(self._labelled)
-        blind = self._comparison is None and event.kind in ("pull_request", "push")
-        if self._request.everything or blind or not labels_known:
-            return list(config.variants)
-        return [config.default_variant]
-
-    def excluded(self, spot: Spot) -> str | None:
+    def exclusion(self, spot: Spot) -> str | None:
         """Why no change could select this cell, if none could."""
-        request, outcome = self._request, self._outcome
-        events = self._config.variants[spot.variant].events
-        asked_for = self._named or spot.variant in self._labelled
-        if events is not None and self._event.kind not in events and not asked_for:
-            return f"the variant {spot.variant} is not for {self._event.kind} events"
-        if spot.variant not in self._leading and self._comparison is None:
-            return f"the variant {spot.variant} was not asked for"
-        if request.cells:
-            return None
-        if not request.targets and outcome.targets is not None and spot.target.lower() not in outcome.targets:
-            return f"a rule leaves out {spot.target}"
-        if not request.arches and outcome.arches is not None and spot.arch not in outcome.arches:
-            return f"a rule leaves out {spot.arch}"
+        event, request = self._event, self._request
+        if event.deleted:
+            return "the branch was deleted"
+        variant = self._config.variants[spot.variant]
+        exclusions = [limits.exclusion(spot, variant) for limits in self._limits]
+        if exclusions and all(exclusions):
+            return exclusions[0]
+        is_plain_build = event.kind == "local" and event.base is None
+        is_named = request.variants or request.cells or request.everything
+        if is_plain_build and not is_named:
+            wanted = self._labelled or [self._config.default_variant]
+            return None if spot.variant in wanted else f"the variant {spot.variant} was not asked for"
         return None
 
+    def awaits_label(self, spot: Spot) -> bool:
+        variant = self._config.variants[spot.variant]
+        return bool(self._limits) and all(
+            limits.awaits_label(spot.variant, variant) or limits.exclusion(spot, variant)
+            for limits in self._limits
+        )
+
     def decide(self, spot: Spot) -> Decision:
-        leading = spot.variant in self._leading
-        changes = self._changes(spot)
-        if changes and (leading or self._has_own(spot, changes)):
-            return Decision(True, _reasons(changes))
-        if not leading:
-            why = "nothing changed for this variant alone" if changes else "its inputs are unchanged"
-            return _decision(False, why)
+        """What the cell's changes and the request call for, whatever the limits."""
+        has_muted = False
+        if self._comparison:
+            own = self._comparison.own_changes(*spot)
+            parents = self._changes_of_parents(self._comparison, spot)
+            inherited = (
+                Reason(path=reason.path, why=f"{reason.why}, through {name}")
+                for name, changes in parents.items()
+                for reason in changes.reasons
+            )
+            if reasons := _first(chain(_reasons(own), inherited)):
+                more = (Reason(why="and more"),) if len(reasons) > MAX_REASONS else ()
+                return Decision(True, reasons[:MAX_REASONS] + more)
+            has_muted = bool(own) or any(changes.has_muted for changes in parents.values())
         if spot.variant in self._labelled:
-            return _decision(True, f"the label {self._labelled[spot.variant]} asks for it")
+            return decision(True, f"the label {self._labelled[spot.variant]} asks for it")
         if self._request.everything:
-            return _decision(True, "--all asks for it")
+            return decision(True, "--all asks for it")
         if self._comparison is None:
-            return _decision(True, "there is no base to compare with")
+            return decision(True, "there is no base to compare with")
         if problem := self._head.inputs(*spot).unreadable:
-            return _decision(True, f"its Dockerfile does not parse: {problem}")
-        if self._comparison.changes(*spot):
-            return _decision(False, "its changed inputs are left out by `ignore-paths` or `derive = false`")
-        return _decision(False, "its inputs are unchanged")
+            return decision(True, f"its Dockerfile does not parse: {problem}")
+        if has_muted:
+            return decision(False, "its changed inputs are left out by `ignore-paths` or `derive = false`")
+        return decision(False, "its inputs are unchanged")
 
-    def _changes(self, spot: Spot) -> list[Change]:
-        changes = self._comparison.changes(*spot) if self._comparison else ()
-        return [change for change in changes if not change.muted]
-
-    def _has_own(self, spot: Spot, changes: list[Change]) -> bool:
-        """Whether any of them escapes the cells that are built for the leading variants."""
-        covered = set()
-        for variant in self._leading:
-            twin = spot._replace(variant=variant)
-            arches = self._config.target(spot.target, variant).arches
-            if (arches is None or spot.arch in arches) and not self.excluded(twin):
-                covered |= {change.identity for change in self._changes(twin)}
-        return any(change.identity not in covered for change in changes)
-
-
-def _reasons(changes: list[Change]) -> tuple[Reason, ...]:
-    shown = tuple(islice(_each_reason(changes), MAX_REASONS + 1))
-    return (*shown[:-1], Reason(why="and more")) if len(shown) > MAX_REASONS else shown
+    def _changes_of_parents(self, comparison: Comparison, spot: Spot) -> dict[str, _ImageChanges]:
+        found = {}
+        for name in self._head.inputs(*spot).parents:
+            parent = spot._replace(target=name)
+            if parent not in self._image_changes:
+                own = [change for change in comparison.own_changes(*parent) if change.role != Role.CHECKED]
+                above = self._changes_of_parents(comparison, parent).values()
+                self._image_changes[parent] = _ImageChanges(
+                    _first(chain(_reasons(own), *(changes.reasons for changes in above))),
+                    any(change.muted for change in own) or any(changes.has_muted for changes in above),
+                )
+            found[name] = self._image_changes[parent]
+        return found
 
 
-def _each_reason(changes: Iterable[Change]) -> Iterator[Reason]:
-    seen = set()
+def _reasons(changes: Iterable[Change]) -> Iterator[Reason]:
     for change in changes:
-        why = f"{change.why}, through {change.parent}" if change.parent else change.why
-        for path in change.paths or (None,):
-            if (reason := Reason(path=path, why=why)) not in seen:
-                seen.add(reason)
-                yield reason
+        if not change.muted:
+            yield from (Reason(path=path, why=change.why) for path in change.paths or (None,))
+
+
+def _first(reasons: Iterable[Reason]) -> tuple[Reason, ...]:
+    """The first that differ, and one more than a plan shows."""
+    found: dict[Reason, None] = {}
+    for reason in reasons:
+        found[reason] = None
+        if len(found) > MAX_REASONS:
+            break
+    return tuple(found)

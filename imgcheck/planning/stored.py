@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -11,8 +12,9 @@ from imgcheck.arch import find_arch
 from imgcheck.config.args import RunValues
 from imgcheck.config.config import pick
 from imgcheck.errors import UsageError
-from imgcheck.git.history import History
+from imgcheck.git.history import History, Unreachable
 from imgcheck.model import Cell, Plan, moment
+from imgcheck.planning.changes import Comparison
 from imgcheck.planning.planner import Occasion, Planned, cell_at, compare
 from imgcheck.planning.reading import InputReader
 from imgcheck.planning.scope import Request, Spot
@@ -48,26 +50,36 @@ def demand_planned(cell: Cell, plan: Plan, path: Path) -> None:
 
 def resume(workspace: Workspace, path: Path, request: Request, env: Mapping[str, str]) -> Planned:
     plan, reader = reopen(workspace, path, env)
-    cells = []
+    cells: dict[str, Cell] = {}
     for cell in _narrowed(plan, request):
         pick("target", cell.target, reader.config.order, f"{path}: ")
         pick("variant", cell.variant, reader.config.variants, f"{path}: ")
-        cells.append(
-            cell_at(reader, Spot(cell.target, find_arch(cell.arch).name, cell.variant), cell.reasons)
-        )
-        demand_planned(cells[-1], plan, path)
-        if not {each.id for each in cells}.issuperset(cells[-1].needs):
+        here = cell_at(reader, Spot(cell.target, find_arch(cell.arch).name, cell.variant), cell.reasons)
+        cells[here.id] = structs.replace(here, base_checks=cell.base_checks)
+        demand_planned(here, plan, path)
+        if not cells.keys() >= set(here.needs):
             raise UsageError(f"{path}: it lacks what {cell.id} is built on", hint=_AGAIN)
     for cell in _matching(plan, plan.skipped, request):
         if cell.target in reader.config.order and cell.variant in reader.config.variants:
             demand_planned(
                 cell_at(reader, Spot(cell.target, find_arch(cell.arch).name, cell.variant), ()), plan, path
             )
-    has_base = workspace.repo and plan.event.base and workspace.repo.commit(plan.event.base)
-    comparison = compare(workspace, reader, Occasion(event=plan.event, run=reader.run)) if has_base else None
     return Planned(
-        structs.replace(plan, cells=tuple(cells)), reader, None if isinstance(comparison, str) else comparison
+        structs.replace(plan, cells=tuple(cells.values())), reader, _comparison(workspace, reader, plan)
     )
+
+
+def _comparison(workspace: Workspace, reader: InputReader, plan: Plan) -> Comparison | None:
+    """The base commit is fetched only if its checks are to run."""
+    base = plan.event.base
+    if not workspace.repo or not base:
+        return None
+    with suppress(Unreachable, UsageError):
+        if plan.event.from_fork and any(cell.base_checks for cell in plan.cells):
+            History(workspace.repo).commit(base)
+        if workspace.repo.commit(base):
+            return compare(workspace, reader, Occasion(event=plan.event, run=reader.run))
+    return None
 
 
 def read_plan(path: Path) -> Plan:

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from imgcheck.model import CellResult, Plan, PublishResult, RunResult
-from imgcheck.reporting.plans import headline
+from imgcheck.planning.limits import VARIANT_LABEL
+from imgcheck.reporting.plans import totals
 from imgcheck.reporting.rows import row_of
 from imgcheck.reporting.text import plain
 from imgcheck.reporting.verdicts import BLAMES, Failure, failures, problems, remarks, verdict_rows
@@ -16,6 +17,7 @@ _LONGEST_LINE = 400
 _MOST_LINES = 80
 _MOST_ROWS = 150
 _NAMED_CELLS = 6
+_MAX_LIST_BYTES = 20_000
 _MARKS = {"passed": "✅", "failed": "❌", "skipped": "⏭️", "cancelled": "🚫"}
 
 
@@ -29,16 +31,23 @@ def markdown(result: RunResult, plan: Plan) -> str:
 
 
 def _parts(result: RunResult, plan: Plan) -> Iterator[str]:
-    yield f"### {_MARKS[result.status]} imgcheck: {_title(result)}"
+    warning = ", and this change weakens the gate" if plan.weakened else ""
+    yield f"### {_MARKS[result.status]} imgcheck: {_title(result)}{warning}"
+    if plan.weakened:
+        yield _list(plan.weakened)
+    for variant in plan.awaiting_label:
+        label = code(VARIANT_LABEL + variant)
+        yield f"The variant {code(variant)} was not built. The label {label} builds it."
     yield from map(_failure, failures(result))
-    yield from map(code, problems(result))
+    if problems(result):
+        yield f"**The gate fails:**\n\n{_list(problems(result))}"
     if plan.suggest:
         yield f"Suggested labels: {', '.join(map(code, plan.suggest))}"
     if isinstance(result, PublishResult) and result.references:
         yield _folded("Published", _block(f"{each.tag}  {each.digest}" for each in result.references))
     if result.cells:
         yield _folded(count(len(result.cells), "cell"), _table(result, plan))
-    notes = [*headline(plan), *(remark for cell in result.cells for remark in remarks(cell))]
+    notes = [*totals(plan), *(remark for cell in result.cells for remark in remarks(cell))]
     yield _block(notes) if len(notes) < 4 else _folded("Notes", _block(notes))
 
 
@@ -79,6 +88,16 @@ def _columns(cell: CellResult, reason: str | None) -> Sequence[str]:
 def _row(columns: Sequence[str]) -> str:
     # Forges differ on whether a backslash before a bar can itself be escaped, so no bar is left to escape.
     return f"| {' | '.join(each.replace('|', '¦') for each in columns)} |"
+
+
+def _list(sentences: Sequence[str]) -> str:
+    """A long list is cut, so that it leaves room for the failures."""
+    text = ""
+    for shown, sentence in enumerate(sentences):
+        if len(text.encode()) > _MAX_LIST_BYTES:
+            return f"{text}- And {len(sentences) - shown:,} more, which the job's log lists."
+        text += f"- {code(sentence)}\n"
+    return text.rstrip()
 
 
 def _folded(title: str, body: str) -> str:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from imgcheck.config.args import scalar_text
 from imgcheck.model import Plan, Reason
+from imgcheck.planning.limits import VARIANT_LABEL
 from imgcheck.words import count
 
 if TYPE_CHECKING:
@@ -16,6 +17,18 @@ _SHOWN_REASONS = 5
 
 
 def headline(plan: Plan) -> Iterator[str]:
+    yield from gaps(plan)
+    yield from totals(plan)
+
+
+def gaps(plan: Plan) -> Iterator[str]:
+    """What this gate does not prove, which a reviewer must read first."""
+    yield from (f"weakened: {sentence}" for sentence in plan.weakened)
+    for variant in plan.awaiting_label:
+        yield f"The variant {variant} was not built. The label {VARIANT_LABEL}{variant} builds it."
+
+
+def totals(plan: Plan) -> Iterator[str]:
     event = plan.event
     about = event.kind.replace("_", " ") + (f" {event.pull_request}" if event.pull_request else "")
     about += f", compared with {event.base[:8]}" if event.base else ""

@@ -7,16 +7,18 @@ from rich.console import Console
 from rich.text import Text
 
 from imgcheck.config.units import show_seconds
-from imgcheck.model import CellResult, PublishResult, RunResult
+from imgcheck.model import CellResult, Plan, PublishResult, RunResult
+from imgcheck.reporting.plans import gaps
 from imgcheck.reporting.progress import STYLES
 from imgcheck.reporting.rows import row_of
 from imgcheck.reporting.text import plain
 from imgcheck.reporting.verdicts import failures, problems, remarks, verdict_rows
 
 
-def print_summary(result: RunResult) -> None:
+def print_summary(result: RunResult, plan: Plan | None) -> None:
     console = Console(highlight=False)
     for line in (
+        *(Text(plain(gap), "yellow") for gap in (gaps(plan) if plan else ())),
         *_failures(result),
         *_table(result),
         *(_publication(result) if isinstance(result, PublishResult) else ()),

@@ -53,6 +53,9 @@ def remarks(cell: CellResult) -> Iterator[str]:
         if check.status != "passed" and not (cell.verdict and check.detail in cell.verdict.summary):
             how = "failed" if check.status == "failed" else "did not run"
             yield f"{cell.id}: the check '{check.name}' {how}: {check.detail}"
+    for check in cell.base_checks:
+        if check.status == "failed":
+            yield f"{cell.id}: the base commit's check '{check.name}' failed: {check.detail}"
 
 
 def verdict_rows(verdict: Verdict, output: Sequence[str] = ()) -> Iterator[tuple[str, str]]:

@@ -69,24 +69,24 @@ def summary(plan):
 
 PULL = github("pull_request", "refs/pull/7/merge", pull_request=pull())
 EVENTS = {
-    "github pull request whose base lags": ("merge", PULL, "pull_request ab dev"),
-    "github pull request at its own commit": ("b", PULL, "pull_request ab dev"),
+    "github pull request whose base lags": ("merge", PULL, "pull_request ab dev lts"),
+    "github pull request at its own commit": ("b", PULL, "pull_request ab dev lts"),
     "github label": (
         "merge",
         github("pull_request", "", pull_request=pull(labels=[{"name": "container::lts"}])),
-        "pull_request abcd lts",
+        "pull_request abcd dev lts",
     ),
     "github stacked merge group": ("docs", group("main", "<queued>"), "merge_group a dev lts"),
     "github merge group for a release": ("for_release", group("release", "<c>"), "merge_group a dev lts"),
     "github push to main": ("d", github("push", "refs/heads/main", before="<start>"), "push d dev lts"),
     "github forced push to main": ("d", github("push", "refs/heads/main", before="<c>"), "push cd dev lts"),
     "github first push to main": ("d", github("push", "refs/heads/main", before=ZEROS), "push abcd dev lts"),
-    "github push to a branch": ("b", github("push", "refs/heads/topic", before="<a>"), "push b dev"),
-    "github new branch": ("b", github("push", "refs/heads/topic", before=ZEROS), "push ab dev"),
-    "github forced push": ("b", github("push", "refs/heads/topic", before="<c>"), "push ab dev"),
-    "github lost commit": ("b", github("push", "refs/heads/topic", before="1" * 40), "push ab dev"),
+    "github push to a branch": ("b", github("push", "refs/heads/topic", before="<a>"), "push b dev lts"),
+    "github new branch": ("b", github("push", "refs/heads/topic", before=ZEROS), "push ab dev lts"),
+    "github forced push": ("b", github("push", "refs/heads/topic", before="<c>"), "push ab dev lts"),
+    "github lost commit": ("b", github("push", "refs/heads/topic", before="1" * 40), "push ab dev lts"),
     "github deleted branch": ("d", github("push", "refs/heads/topic", before="<b>", deleted=True), "push"),
-    "github release branch": ("c", github("push", "refs/heads/release", before="<start>"), "push c dev"),
+    "github release branch": ("c", github("push", "refs/heads/release", before="<start>"), "push c dev lts"),
     "github tag": ("d", github("push", "refs/tags/main", before=ZEROS), "push abcd dev lts"),
     "github mirror branch": (
         "b",
@@ -94,14 +94,14 @@ EVENTS = {
         "pull_request ab dev lts",
     ),
     "github schedule": ("d", github("schedule", "refs/heads/main"), "schedule abcd dev lts"),
-    "github manual": ("b", github("workflow_dispatch", "refs/heads/topic"), "manual abcd dev"),
-    "gitlab detached": ("b", merge_request("detached"), "pull_request ab dev"),
+    "github manual": ("b", github("workflow_dispatch", "refs/heads/topic"), "manual abcd dev lts"),
+    "gitlab detached": ("b", merge_request("detached"), "pull_request ab dev lts"),
     "gitlab merged result": (
         "merge",
         merge_request("merged_result", TARGET_BRANCH_SHA="<d>"),
-        "pull_request ab dev",
+        "pull_request ab dev lts",
     ),
-    "gitlab label": ("b", merge_request("detached", LABELS="x,container::lts"), "pull_request abcd lts"),
+    "gitlab label": ("b", merge_request("detached", LABELS="x,container::lts"), "pull_request abcd dev lts"),
     "gitlab train": (
         "docs",
         merge_request("merge_train", TARGET_BRANCH_SHA="<queued>"),
@@ -110,30 +110,38 @@ EVENTS = {
     "gitlab child": (
         "b",
         merge_request("detached") | {"CI_PIPELINE_SOURCE": "parent_pipeline"},
-        "pull_request ab dev",
+        "pull_request ab dev lts",
     ),
     "gitlab main": ("d", gitlab("push", COMMIT_BRANCH="main", COMMIT_BEFORE_SHA="<start>"), "push d dev lts"),
-    "gitlab new branch": ("b", gitlab("push", COMMIT_BRANCH="topic", COMMIT_BEFORE_SHA=ZEROS), "push ab dev"),
+    "gitlab new branch": (
+        "b",
+        gitlab("push", COMMIT_BRANCH="topic", COMMIT_BEFORE_SHA=ZEROS),
+        "push ab dev lts",
+    ),
     "gitlab schedule": ("d", gitlab("schedule", COMMIT_BRANCH="main"), "schedule abcd dev lts"),
     "jenkins change": ("merge", jenkins(CHANGE_ID="7", CHANGE_TARGET="main"), "pull_request ab dev lts"),
     "jenkins ghprb": (
         "merge",
         jenkins(ghprbPullId="7", ghprbTargetBranch="main", ghprbActualCommit="<b>", IMGCHECK_LABELS=""),
-        "pull_request ab dev",
+        "pull_request ab dev lts",
     ),
     "jenkins main": (
         "d",
         jenkins(BRANCH_NAME="main", GIT_PREVIOUS_SUCCESSFUL_COMMIT="<start>"),
         "push d dev lts",
     ),
-    "jenkins first build": ("b", jenkins(BRANCH_NAME="topic"), "push ab dev"),
-    "other pull request": ("b", {"IMGCHECK_PR": "7", "IMGCHECK_BASE": "origin/main"}, "pull_request ab dev"),
+    "jenkins first build": ("b", jenkins(BRANCH_NAME="topic"), "push ab dev lts"),
+    "other pull request": (
+        "b",
+        {"IMGCHECK_PR": "7", "IMGCHECK_BASE": "origin/main"},
+        "pull_request ab dev lts",
+    ),
     "other push": (
         "d",
         {"IMGCHECK_EVENT": "push", "IMGCHECK_BRANCH": "main", "IMGCHECK_BASE": "<start>"},
         "push d dev lts",
     ),
-    "a pull request stays one": ("merge", PULL | {"IMGCHECK_EVENT": "push"}, "pull_request ab dev"),
+    "a pull request stays one": ("merge", PULL | {"IMGCHECK_EVENT": "push"}, "pull_request ab dev lts"),
 }
 
 
@@ -146,7 +154,7 @@ def test_an_event_is_compared_with_the_right_base(plan, commit, event, expected)
 
 @pytest.mark.parametrize("kind", ["blob:none", "tree:0"])
 def test_a_partial_clone_fetches_what_it_lacks(plan, kind):
-    assert summary(plan("b", PULL, f"--filter={kind}")) == "pull_request ab dev"
+    assert summary(plan("b", PULL, f"--filter={kind}")) == "pull_request ab dev lts"
 
 
 @pytest.mark.parametrize("options", [["--depth=1"], ["--filter=tree:0"]])
@@ -216,7 +224,7 @@ def test_labels_and_title_come_from_the_forge_where_the_event_is_stale_or_silent
         "jenkins": jenkins(CHANGE_ID="7", CHANGE_TARGET="main", CHANGE_URL=f"{forge.url}/o/r/pull/7"),
     }[kind]
     made = plan("b", event | api)
-    assert (summary(made), made["event"]["title"]) == ("pull_request abcd lts", "Now")
+    assert (summary(made), made["event"]["title"]) == ("pull_request abcd dev lts", "Now")
 
 
 def test_a_forge_that_refuses_widens_the_plan_and_the_token_stays_out_of_it(plan, forge):

@@ -153,7 +153,7 @@ def test_gitlab_pipelines_pass_its_schema(configured, repo, imgcheck, tmp_path):
 @pytest.mark.parametrize("system", ["github", "gitlab", "jenkins"])
 def test_one_command_adopts_a_repository_and_check_tells_when_it_is_stale(repo, imgcheck, system):
     repo.commit({"Dockerfile": "FROM debian"})
-    (written,) = imgcheck("init", "--ci", system, "--format=json").json["files"]
+    written, *_ = imgcheck("init", "--ci", system, "--format=json").json["files"]
     path = repo.root / written["path"]
     path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
     assert imgcheck("init", "--ci", system, "--check").code == 0
@@ -184,12 +184,12 @@ def test_no_one_elses_pipeline_is_replaced(repo, imgcheck):
     assert repo.git("diff") == ""
 
 
-def test_the_approval_workflow_goes_with_its_option(repo, imgcheck):
-    repo.commit({"imgcheck.toml": "ci.approval = true\n" + SMALL})
-    imgcheck("init", "--ci=github")
-    repo.write({"imgcheck.toml": SMALL})
-    assert "Removed .github/workflows/imgcheck-approve.yml" in imgcheck("init", "--ci=github").out
-    assert [path.name for path in (repo.root / WORKFLOW).parent.iterdir()] == ["imgcheck.yml"]
+def test_a_maintainer_can_approve_with_no_setting(repo, imgcheck):
+    repo.commit({"imgcheck.toml": SMALL})
+    assert "Wrote .github/workflows/imgcheck-approve.yml" in imgcheck("init", "--ci=github").out
+    jobs = yaml.safe_load((repo.root / WORKFLOW).read_text())["jobs"]
+    assert jobs["gate"]["permissions"]["statuses"] == "read"
+    assert "approve --check" not in str(jobs)
 
 
 @pytest.mark.parametrize(

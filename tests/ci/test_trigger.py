@@ -76,8 +76,8 @@ def test_the_pipeline_builds_the_whole_branch_and_never_publishes(
     clone.git("fetch", "--depth=1", "origin", THERE)
     clone.git("checkout", "--detach", head)
     unlabelled = first | {"CI_COMMIT_SHA": head}
-    assert imgcheck.selected(cwd=clone.root, env=unlabelled, field="id") == {"a-x86_64-dev", "b-x86_64-dev"}
-    assert imgcheck.selected(cwd=clone.root, env=job, field="variant") == {"lts"}
+    assert imgcheck.selected(cwd=clone.root, env=unlabelled) == {"a", "b"}
+    assert imgcheck.selected(cwd=clone.root, env=job, field="id") >= {"c-x86_64-lts", "a-x86_64-dev"}
     child = imgcheck("plan", "--format=gitlab", f"--out={tmp_path / 'out'}", cwd=clone.root, env=job).out
     assert ("imgcheck build" in child, "imgcheck publish" in child) == (True, False)
     for more in ({}, {"CI_PIPELINE_SOURCE": "parent_pipeline", "CI_COMMIT_REF_PROTECTED": "true"}):

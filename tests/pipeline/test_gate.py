@@ -46,7 +46,8 @@ def ended(status, time, **cell):
     ("runs", "code", "said"),
     [
         pytest.param([{}], 0, "2 passed", id="passed"),
-        pytest.param([{"plan": None, "commit": None}], 0, "2 passed", id="built-without-the-plan"),
+        pytest.param([{"plan": None}], 0, "2 passed", id="built-without-the-plan"),
+        pytest.param([{"commit": None}], 1, "it names no commit", id="no-commit"),
         pytest.param([], 1, "app-aarch64-default has no result", id="missing"),
         pytest.param([{"cell": {"key": "other"}}], 1, "app-aarch64-default has only a stale", id="other-key"),
         pytest.param([{"commit": "0" * 40}], 1, "for another commit", id="other-commit"),

@@ -44,7 +44,7 @@ def family(repo):
     repo.commit(files | {"parent/Dockerfile": PARENT, "alone/Dockerfile": ALONE})
 
 
-def cells(targets, arches="x86_64 aarch64", variants="dev"):
+def cells(targets, arches="x86_64 aarch64", variants="dev lts"):
     return {f"{t}-{a}-{v}" for t in targets.split() for a in arches.split() for v in variants.split()}
 
 
@@ -63,7 +63,9 @@ def edit(old, new):
         pytest.param({"alone/arm": ""}, cells("alone", "aarch64"), id="one-architecture"),
         pytest.param({"base.lts": "debian:11"}, cells("parent child", variants="lts"), id="own-input"),
         pytest.param({"base.lts": "\ufeff# pinned\r\ndebian:12\r\n"}, set(), id="same-value"),
-        pytest.param(edit("debian:13", "debian:14"), cells("parent child"), id="argument-of-from"),
+        pytest.param(
+            edit("debian:13", "debian:14"), cells("parent child", variants="dev"), id="argument-of-from"
+        ),
         pytest.param(edit('"stable"', '"next"'), cells("parent child"), id="argument-picks-stage"),
         pytest.param(edit('UNUSED = "1"', 'UNUSED = "2"'), set(), id="unused-argument"),
         pytest.param(edit("value = 2", "value = 8"), set(), id="argument-out-of-the-key"),
@@ -83,15 +85,18 @@ def test_a_change_selects_only_the_cells_that_it_affects(repo, imgcheck, change,
 @pytest.mark.parametrize(
     ("flags", "expected"),
     [
-        ("", cells("parent child alone")),
+        ("", cells("parent child alone", variants="dev")),
         ("--all", cells("parent child alone", variants="dev lts")),
-        ("--target=Child --arch=arm64", cells("parent child", "aarch64")),
+        ("--target=Child --arch=arm64", cells("parent child", "aarch64", "dev")),
         ("--target=alone --variant=lts", cells("alone", variants="lts")),
         ("--target=alone --arch=x86_64 --label=container::lts", {"alone-x86_64-lts"}),
         ("--cell=alone-aarch64-lts", {"alone-aarch64-lts"}),
         ("--base=HEAD~1 --variant=lts", {"alone-aarch64-lts"}),
         ("--base=HEAD~1 --event=merge_group", cells("alone", "aarch64", "dev lts")),
-        ("--base=HEAD~1 --label=Container::LTS", cells("parent child alone", variants="lts")),
+        (
+            "--base=HEAD~1 --label=Container::LTS",
+            cells("parent child alone", variants="lts") | {"alone-aarch64-dev"},
+        ),
         ("--event=schedule", cells("parent child alone", variants="dev lts")),
     ],
 )
@@ -106,7 +111,8 @@ def test_a_variant_switches_the_base_and_parents_come_first(imgcheck):
 
 
 def test_a_variant_can_be_kept_for_some_events(repo, imgcheck):
-    repo.commit(edit("[variants.lts]", '[variants.lts]\nevents = ["schedule"]') | {"base.lts": "debian:11"})
+    repo.commit(edit("[variants.lts]", '[variants.lts]\nevents = ["schedule"]'))
+    repo.commit({"base.lts": "debian:11"})
     assert imgcheck.selected("--base=HEAD~1", "--event=merge_group") == set()
     assert imgcheck.selected("--event=schedule", field="variant") == {"dev", "lts"}
 

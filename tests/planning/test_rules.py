@@ -32,8 +32,7 @@ def test_the_first_matching_row_wins_and_other_labels_combine(imgcheck, event, l
     made = plan(imgcheck, event, labels + extra)
     expected = dict(zip(("scope", "n_repeat", "lightweight"), row, strict=True))
     assert made["outputs"] == expected | {"mbridge": "Run MBridge tests" in extra}
-    variants = {"dev", "lts"} if event == "merge_group" else {"lts"} if extra else {"dev"}
-    assert {cell["variant"] for cell in made["cells"]} == variants
+    assert {cell["variant"] for cell in made["cells"]} == {"dev", "lts"}
 
 
 @pytest.mark.parametrize(
@@ -44,7 +43,8 @@ def test_a_rule_limits_architectures(imgcheck, event, arches):
 
 
 def test_a_rule_limits_targets_unless_a_flag_names_them(repo, imgcheck):
-    repo.commit({"imgcheck.toml": EXAMPLE + "targets = []\n", "uv.lock": ""})
+    repo.commit({"imgcheck.toml": EXAMPLE + "targets = []\n"})
+    repo.commit({"uv.lock": ""})
     assert plan(imgcheck)["cells"] == []
     assert imgcheck.selected("--base=HEAD~1", "--target=app") == {"app"}
 

@@ -69,7 +69,9 @@ def brief_for(workspace: Workspace, install: str, default_branch: str) -> Brief:
         outputs=tuple(
             exposed({name.lower(): name for rule in settings.rules for name in rule.outputs}.values())
         ),
-        reads_labels=len(config.variants) > 1 or any(rule.condition.label for rule in settings.rules),
+        reads_labels=len(config.variants) > 1
+        or config.variants[config.default_variant].on_label
+        or any(rule.condition.label for rule in settings.rules),
         default_publishes=bool(settings.registries) and settings.publish.allows(default_branch),
         submodules=(root / ".gitmodules").is_file(),
         lfs=attributes.is_file() and b"filter=lfs" in attributes.read_bytes(),

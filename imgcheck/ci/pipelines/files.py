@@ -21,7 +21,7 @@ PLACES = {"github": (github.MAIN,), "gitlab": gitlab.PATHS, "jenkins": jenkins.P
 
 class PipelineFile(Struct, frozen=True):
     path: str
-    state: Literal["current", "stale", "absent", "unwanted"]
+    state: Literal["current", "stale", "absent"]
     text: str
 
 
@@ -51,16 +51,12 @@ def make_pipeline(workspace: Workspace, system: str) -> Pipeline:
     )
     texts, to_do = _contents(system, brief, path, before)
     files = [_compared(root, name, f"{header}\n{text}", title) for name, text in texts.items()]
-    if system == "github" and not brief.ci.approval and _read(root / github.APPROVAL).startswith(title):
-        files.append(PipelineFile(github.APPROVAL, "unwanted", ""))
     return Pipeline(system=system, files=tuple(files), to_do=(*_lacking(workspace, brief, system), *to_do))
 
 
 def write_pipeline(root: Path, pipeline: Pipeline) -> None:
     for each in pipeline.files:
-        if each.state == "unwanted":
-            (root / each.path).unlink()
-        elif each.state != "current":
+        if each.state != "current":
             write_all({root / each.path: each.text.encode()})
 
 

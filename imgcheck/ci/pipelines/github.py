@@ -47,9 +47,7 @@ def workflows(brief: Brief, before: str) -> dict[str, str]:
         "needs_auth": _needs_auth(brief),
         "from_checkout": is_path(brief.install),
     }
-    templates = {MAIN: "github.yml.jinja"} | (
-        {APPROVAL: "github-approve.yml.jinja"} if brief.ci.approval else {}
-    )
+    templates = {MAIN: "github.yml.jinja", APPROVAL: "github-approve.yml.jinja"}
     # Each macro leaves an empty line behind.
     return {
         path: re.sub(r"\n+(?=\n\n|\n {4})", "", render(name, **values)) for path, name in templates.items()

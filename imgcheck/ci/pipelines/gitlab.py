@@ -9,7 +9,7 @@ import yaml
 from imgcheck.ci.matrix import Labels, MatrixJob
 from imgcheck.ci.pipelines import shell
 from imgcheck.ci.pipelines.brief import Brief, brief_for
-from imgcheck.ci.trigger import Env
+from imgcheck.ci.trigger import APPROVED_VARIABLE, Env
 from imgcheck.model import Plan
 from imgcheck.planning.workspace import Workspace
 
@@ -111,6 +111,10 @@ def child_pipeline(workspace: Workspace, plan: Plan, matrix: Sequence[MatrixJob]
             "script": [f"{command} --join"],
         }
         jobs["tag"] = _logged_in(tag, brief)
+    if plan.event.from_fork and (
+        plan.to_approve or any(cell.base_checks for cell in (*plan.cells, *plan.skipped))
+    ):
+        jobs["approve"] = _approving(plan)
     jobs["gate"] = {
         "extends": ".imgcheck",
         "stage": "gate",
@@ -119,6 +123,20 @@ def child_pipeline(workspace: Workspace, plan: Plan, matrix: Sequence[MatrixJob]
         "artifacts": {"when": "always", "reports": {"junit": "imgcheck.xml"}},
     }
     return _text(jobs)
+
+
+def _approving(plan: Plan) -> Job:
+    """Only a member of the project can start a manual job. The gate does not wait for this one."""
+    return {
+        "extends": ".imgcheck",
+        "stage": "plan",
+        "when": "manual",
+        "allow_failure": True,
+        "variables": {"GIT_STRATEGY": "none"},
+        "before_script": [],
+        "script": [f"echo {APPROVED_VARIABLE}={plan.event.head} > approval.env"],
+        "artifacts": {"reports": {"dotenv": "approval.env"}},
+    }
 
 
 def _building(brief: Brief, job: MatrixJob, command: str) -> Job:

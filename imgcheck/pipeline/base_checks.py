@@ -1,0 +1,80 @@
+"""Runs, on a fork's images, the base commit's checks that the change removes or loosens."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from msgspec import structs
+
+from imgcheck.building.job import Job
+from imgcheck.config.checks import Check
+from imgcheck.errors import UsageError
+from imgcheck.git.trees import Folder
+from imgcheck.model import CellResult, RunResult
+from imgcheck.planning.checkout import Checkout
+from imgcheck.planning.planner import Planned
+from imgcheck.planning.strictness import base_checks, is_optional
+from imgcheck.verifying.base_check import BaseCheck
+from imgcheck.verifying.structure_file import load_suite
+
+_PREFIX = "base commit: "
+
+
+@contextmanager
+def with_base_checks(jobs: list[Job], planned: Planned) -> Iterator[list[Job]]:
+    """The jobs, with those checks after their own. The gate asks for approval of any that is left out."""
+    if not planned.plan.event.from_fork or planned.comparison is None:
+        yield jobs
+        return
+    base, head = planned.comparison.base.checkout, planned.head.checkout
+
+    def extended(job: Job, folder: Path) -> Job:
+        checks = list(job.target.checks)
+        for name, check in base_checks(base, head, job.cell.target, job.cell.variant).items():
+            with suppress(UsageError):
+                copy = structs.replace(
+                    check, name=_PREFIX + name, structure_test=_written_out(check, base, folder)
+                )
+                checks.append(BaseCheck(**structs.asdict(copy)))
+        return structs.replace(job, target=structs.replace(job.target, checks=tuple(checks)))
+
+    with tempfile.TemporaryDirectory(prefix="imgcheck-run-") as folder:
+        yield [extended(job, Path(folder)) for job in jobs]
+
+
+def set_apart(result: RunResult, jobs: list[Job]) -> RunResult:
+    """Moves those checks' results from each cell's `checks` to its `base_checks`."""
+    return structs.replace(result, cells=tuple(map(_set_apart, result.cells, jobs)))
+
+
+def _set_apart(cell: CellResult, job: Job) -> CellResult:
+    # They are told by their place, since the change could give a check of its own the same name.
+    added = [check for check in job.target.checks if isinstance(check, BaseCheck)]
+    if not added or not cell.checks:
+        return cell
+    return structs.replace(
+        cell,
+        checks=cell.checks[: -len(added)],
+        base_checks=tuple(
+            structs.replace(
+                result,
+                name=(check.name or "").removeprefix(_PREFIX),
+                excused=result.status == "skipped" and is_optional(check),
+            )
+            for check, result in zip(added, cell.checks[-len(added) :], strict=True)
+        ),
+    )
+
+
+def _written_out(check: Check, base: Checkout, folder: Path) -> str | None:
+    """The path of a copy of the base commit's structure test. Raises UsageError if that does not load."""
+    if check.structure_test is None:
+        return None
+    entry = base.find(check.structure_test).entry
+    if entry is None or isinstance(entry, Folder):
+        raise UsageError(f"the base commit has no {check.structure_test}", hint="commit it")
+    path = folder / f"{entry.oid.hex()}{Path(check.structure_test).suffix}"
+    path.write_bytes(entry.read())
+    load_suite(path)
+    return str(path)
