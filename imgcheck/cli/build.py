@@ -38,6 +38,7 @@ def build(
 
     With no selection, it builds every cell of the default variant.
     """
+    from imgcheck.ci.detection import in_ci
     from imgcheck.ci.occasion import Told, find_occasion
     from imgcheck.cli.results import conclude, run_build
     from imgcheck.pipeline.validation import validate_config
@@ -76,7 +77,9 @@ def build(
             )
             occasion, reader = find_occasion(workspace, told, os.environ)
             planned = make_plan(workspace, reader, occasion, request)
-            validate_config(workspace, planned)
+            # A laptop's build of some cells is not held up by a mistake in the others.
+            if in_ci(os.environ) or (by_event and not (target or cell)):
+                validate_config(workspace, planned)
         flags = options.Flags(jobs, no_cache, fail_fast, out, engine, recheck_base, load, export)
         ended = run_build(workspace, planned, flags, options.reproducer(config, build_arg, workspace))
     conclude(ended, junit, style, is_part=plan is not None)

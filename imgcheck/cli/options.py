@@ -124,12 +124,18 @@ def reproducer(
     config: Path | None, build_args: list[str] | None, workspace: "Workspace"
 ) -> Callable[[Cell], str]:
     """Gives the command that builds one cell as this run did."""
+    from imgcheck.config.args import arg_source, given_arg
 
     def reproduce(cell: Cell) -> str:
         words = ["imgcheck", "build", "--target", cell.target, "--arch", cell.arch]
         words += ["--variant", cell.variant] if len(workspace.config().variants) > 1 else []
         words += ["--config-from", workspace.config_from] if workspace.config_from else []
-        words += [word for each in build_args or () for word in ("--build-arg", each)]
+        configured = workspace.config().target(cell.target, cell.variant).args
+        for option in build_args or ():
+            name, _, value = option.partition("=")
+            # A name alone takes its value from the environment.
+            is_secret = given_arg(name, value, arg_source(configured.get(name, ""))).secret
+            words += ["--build-arg", name if is_secret else option]
         return shlex.join(words + (["--config", str(config)] if config else []))
 
     return reproduce

@@ -26,11 +26,13 @@ class LostCheck(NamedTuple):
 
 
 def lost_checks(base: Checkout, head: Checkout, target: str, variant: str) -> list[LostCheck]:
+    def is_same_file(old: str, new: str) -> bool:
+        """A file that the base commit does not hold, such as one that `prepare` makes, goes by its path."""
+        entry = base.find(old).entry
+        return old == new if entry is None else same(entry, head.find(new).entry)
+
     def proves(new: Check, old: Check) -> bool:
-        files = zip(old.files, new.files, strict=False)
-        return (new == old or _is_as_strict(new, old)) and all(
-            same(base.find(before).entry, head.find(after).entry) for before, after in files
-        )
+        return (new == old or _is_as_strict(new, old)) and all(map(is_same_file, old.files, new.files))
 
     if target not in base.config.settings.targets or variant not in base.config.variants:
         return []

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec import structs
 
 from imgcheck.arch import find_arch, host_arch
+from imgcheck.config.args import arg_source, arg_variables
 from imgcheck.config.config import Config
 from imgcheck.config.loading import parse_config
 from imgcheck.config.schema import ArgSource, Condition, Rule, Secret, Target
@@ -110,7 +111,8 @@ def _secrets_exempted(old: Target, new: Target) -> Iterator[str]:
             yield f"the secret {name} is allowed in the image"
     for name in new.args:
         before_arg, arg = _arg(old, name), _arg(new, name)
-        if arg.secret is False and (before_arg.secret, before_arg.env) != (False, arg.env):
+        was_shown = before_arg.secret is False and arg_variables(name, before_arg) == arg_variables(name, arg)
+        if arg.secret is False and not was_shown:
             yield f"the argument {name} has `secret = false`, so its value is shown"
         elif before_arg.secret and not arg.secret:
             yield f"the argument {name} is no longer marked as a secret"
@@ -156,9 +158,8 @@ def _same_source(one: Secret, other: Secret) -> bool:
 
 
 def _arg(target: Target, name: str) -> ArgSource:
-    """An argument that is absent, or a plain value, has the default options."""
-    arg = target.args.get(name)
-    return arg if isinstance(arg, ArgSource) else ArgSource(value="")
+    """An argument that is absent has the default options."""
+    return arg_source(target.args.get(name, ""))
 
 
 def _of_variants(old: Config, new: Config) -> Iterator[Weakening]:

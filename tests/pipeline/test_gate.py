@@ -42,6 +42,10 @@ def ended(status, time, **cell):
     return {"time": time, "cell": {"status": status, **cell}}
 
 
+def with_check(status, **fields):
+    return {"cell": {"checks": [{"name": "gpu", "status": status, **fields}]}}
+
+
 @pytest.mark.parametrize(
     ("runs", "code", "said"),
     [
@@ -62,12 +66,49 @@ def ended(status, time, **cell):
             [ended("failed", EARLY), ended("passed", LATE, key="x")], 1, "1 failed", id="stale-pass"
         ),
         pytest.param(['{"version": 1, "sta'], 1, "app-aarch64-default has no result", id="cut-short"),
+        pytest.param([with_check("passed")], 0, "2 passed", id="check-passed"),
+        pytest.param([with_check("skipped")], 3, "The check 'gpu' could not run", id="check-skipped"),
+        pytest.param([with_check("skipped", excused=True)], 3, "could not run", id="excused-by-default"),
+        pytest.param([with_check("failed")], 1, "The check 'gpu' failed", id="check-failed"),
+        pytest.param([with_check("failed", excused=True)], 0, "2 passed", id="quarantined"),
+        pytest.param([{"cell": {"missing_secrets": ["npm"]}}], 3, "without the secret npm", id="no-secret"),
         pytest.param([{}, ""], 1, "cannot read these results", id="unreadable-beside-a-pass"),
     ],
 )
 def test_a_cell_needs_a_fresh_pass_as_its_latest(gate, runs, code, said):
     ran = gate(*runs)
     assert (ran.code, said in ran.out) == (code, True), ran
+
+
+@pytest.mark.parametrize(("required", "code"), [("", 3), (", required = false", 0)])
+def test_only_a_check_that_says_so_may_lack_its_hardware(repo, gate, required, code):
+    repo.commit({"imgcheck.toml": CONFIG + f"checks = [{{ run = 'a', needs = 'gpu'{required} }}]"})
+    assert gate(with_check("skipped", excused=True)).code == code
+
+
+def github(tmp_path, name, commit, tip=None):
+    pull = {"pull_request": {"number": 7, "head": {"sha": tip}}} if tip else {}
+    (tmp_path / "event.json").write_text(json.dumps(pull))
+    return {"GITHUB_EVENT_NAME": name, "GITHUB_SHA": commit, "GITHUB_EVENT_PATH": tmp_path / "event.json"}
+
+
+@pytest.mark.parametrize("selection", [[], ["--base=HEAD"]])
+def test_an_older_commits_plan_does_not_pass_with_its_own_results(repo, imgcheck, gate, tmp_path, selection):
+    def code(cwd=tmp_path, **env):
+        ran = imgcheck("gate", "--plan", tmp_path / "plan.json", tmp_path / "results", cwd=cwd, env=env)
+        assert (f"the plan is for the commit {old}" in ran.out) == bool(ran.code), ran
+        return ran.code
+
+    assert gate({}, plan_with=selection).code == 0
+    old, new = repo.git("rev-parse", "HEAD"), repo.commit({"README": ""})
+    assert (code(), code(repo.root)) == (0, 1)
+    for commit, expected in ((old, 0), (new, 1)):
+        assert code(**github(tmp_path, "push", commit)) == expected
+        assert code(**github(tmp_path, "pull_request", "1" * 40, tip=commit)) == expected
+        assert code(repo.root, **github(tmp_path, "pull_request_target", new, tip=commit)) == expected
+        assert code(CI_PIPELINE_SOURCE="parent_pipeline", CI_COMMIT_SHA=commit) == expected
+        assert code(JENKINS_URL="http://127.0.0.1/", BRANCH_NAME="main", GIT_COMMIT=commit) == expected
+    assert code(**github(tmp_path, "pull_request_target", old, tip=new)) == 1
 
 
 def test_an_empty_plan_passes(gate):

@@ -1,5 +1,7 @@
 """Which cells of the matrix a change, a label or a flag selects."""
 
+import cProfile
+
 import pytest
 
 CONFIG = """
@@ -123,3 +125,72 @@ def test_a_configuration_that_was_broken_at_the_base_builds_everything_and_says_
     plan = imgcheck.plan("--base=HEAD~1", "--event=pull_request")
     assert plan["skipped"] == []
     assert "the configuration at the base does not load" in plan["notes"][0]
+
+
+PULL_REQUEST = ["--base=HEAD~1", "--event=pull_request"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "env", "is_built"),
+    [
+        pytest.param(["--event=pull_request"], {}, False, id="pull-request"),
+        pytest.param([], {}, False, id="laptop"),
+        pytest.param(["--event=push"], {"IMGCHECK_BRANCH": "topic"}, False, id="side-branch"),
+        pytest.param(["--event=pull_request", "--label=Container::LTS"], {}, True, id="label"),
+        pytest.param(["--event=pull_request", "--all"], {}, True, id="all"),
+        pytest.param(["--variant=lts"], {}, True, id="named"),
+        pytest.param(["--event=push"], {"IMGCHECK_BRANCH": "main"}, True, id="main"),
+        pytest.param(["--event=merge_group"], {}, True, id="merge-group"),
+        pytest.param(["--event=schedule"], {}, True, id="night"),
+        pytest.param([], {"CHANGE_ID": "7", "CHANGE_TARGET": "main"}, True, id="labels-unknown"),
+    ],
+)
+def test_on_label_keeps_a_changed_variant_for_its_label_and_says_so(repo, imgcheck, flags, env, is_built):
+    repo.commit(edit("[variants.lts]", "[variants.lts]\non-label = true"))
+    repo.commit({"alone/arm": ""})
+    plan = imgcheck.plan("--base=HEAD~1", *flags, env=env)
+    assert ("alone-aarch64-lts" in {cell["id"] for cell in plan["cells"]}) == is_built
+    assert plan["awaiting_label"] == ([] if is_built else ["lts"])
+    assert ("lts was not built" in imgcheck("plan", "--base=HEAD~1", *flags, env=env).out) != is_built
+
+
+def test_an_unchanged_variant_does_not_wait_for_its_label(repo, imgcheck):
+    repo.commit(edit("[variants.lts]", "[variants.lts]\non-label = true"))
+    repo.commit({"README": ""})
+    assert imgcheck.plan(*PULL_REQUEST)["awaiting_label"] == []
+
+
+def shared_parents(count):
+    """Each target is built on the two before it, and copies a file of its own."""
+    files = {"imgcheck.toml": 'arches = ["x86_64"]\n'}
+    for number in range(count):
+        parents = [f"t{parent}" for parent in range(max(0, number - 2), number)]
+        files["imgcheck.toml"] += f'[targets.t{number}]\ndockerfile = "t{number}"\n'
+        files["imgcheck.toml"] += "".join(f'contexts.{name} = "target:{name}"\n' for name in parents)
+        copies = "".join(f"COPY --from={name} / /\n" for name in parents)
+        files |= {f"t{number}": f"FROM a\n{copies}COPY file{number} /\n", f"file{number}": ""}
+    return files
+
+
+def test_a_shared_parents_change_counts_once(repo, imgcheck):
+    repo.commit(shared_parents(35))
+    repo.commit({"file0": "edited"})
+    last = imgcheck.plan("--base=HEAD~1")["cells"][-1]
+    assert last["reasons"] == [
+        {"path": "file0", "why": f"copied by t0:2, through {parent}"} for parent in ("t32", "t33")
+    ]
+    assert imgcheck("replay", "--commits=1", "--format=json").json["built"] == 35
+    assert imgcheck("plan", "--base=HEAD~1", "--format=jenkins").out.count("--cell=") == 35
+
+
+def test_the_work_of_planning_grows_linearly_with_shared_parents(repo, imgcheck):
+    def calls(count):
+        repo.commit(shared_parents(count))
+        repo.commit({f"file{number}": "edited" for number in range(count)})
+        with cProfile.Profile() as profile:
+            assert imgcheck("plan", "--base=HEAD~1", "--format=jenkins").code == 0
+        return sum(entry.callcount for entry in profile.getstats())
+
+    calls(2)  # The first run also loads the modules.
+    few, many = calls(100), calls(400)
+    assert many < 6 * few

@@ -9,6 +9,7 @@ EXAMPLE = (Path(__file__).parents[2] / "examples/test-scopes.toml").read_text()
 
 @pytest.fixture(autouse=True)
 def change(repo):
+    repo.write({".dockerignore": ".git"})
     repo.commit({"imgcheck.toml": EXAMPLE, "Dockerfile": "ARG BASE_IMAGE\nFROM $BASE_IMAGE\nCOPY . /\n"})
     repo.commit({"a": ""})
 
@@ -67,7 +68,8 @@ def test_labels_are_suggested_from_changed_paths_until_they_are_set(repo, imgche
 @pytest.mark.parametrize("place", ["title", "last commit"])
 def test_skip_ci_works_only_in_a_pull_request_and_shows(repo, imgcheck, event, allowed, skips, place):
     config = EXAMPLE.replace("allow-skip-ci = true", f"allow-skip-ci = {allowed}")
-    repo.commit({"imgcheck.toml": config, "a": "edited"}, "Edit\n\n[skip ci]" if place != "title" else "Edit")
+    repo.commit({"imgcheck.toml": config})
+    repo.commit({"a": "edited"}, "Edit\n\n[skip ci]" if place != "title" else "Edit")
     made = plan(imgcheck, event, IMGCHECK_TITLE="[skip ci] Edit" if place == "title" else "Edit")
     assert (not made["cells"]) == skips
     assert made["notes"] == [f"the pull request's {place} says [skip ci]"] * skips

@@ -11,6 +11,7 @@ from msgspec import Struct
 from imgcheck.ci.matrix import Labels, labels
 from imgcheck.ci.outputs import exposed
 from imgcheck.ci.pipelines.install import with_extras
+from imgcheck.config.args import arg_variables
 from imgcheck.config.config import Config
 from imgcheck.config.schema import ArgSource, Ci, Registry, Target
 from imgcheck.errors import UsageError
@@ -52,6 +53,13 @@ def brief_for(workspace: Workspace, install: str, default_branch: str) -> Brief:
     targets = [config.target(name, variant) for name in config.order for variant in config.variants]
     path = os.path.relpath(config.path, root)
     secrets = {secret.env for target in targets for secret in target.secrets.values() if secret.env}
+    secrets |= {
+        variable
+        for target in targets
+        for name, spec in target.args.items()
+        for variable, is_credential in arg_variables(name, spec).items()
+        if is_credential
+    }
     needed = {name for name in _needed_variables(config, targets) if not name.startswith(_OF_THE_RUNNER)}
     attributes = root / ".gitattributes"
     brief = Brief(
