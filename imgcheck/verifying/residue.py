@@ -1,4 +1,4 @@
-"""Recognises what a file that imgcheck mounted has left in an image, whichever program left it there."""
+"""Recognises what the mount of apt's settings has left in an image, whichever program left it there."""
 
 import bz2
 import lzma
@@ -17,6 +17,8 @@ from imgcheck.verifying.subject import Subject
 MAX_DEPTH = 4
 """Packages keep most of their files deeper than this, so reading the other files adds little time."""
 MAX_READ_BYTES = 8 << 20
+_USUAL_FILE = "01autoremove"
+"""apt's package puts it into the folder. Asking for one file is several times faster than listing them all."""
 _DECOMPRESS: dict[bytes, Callable[[bytes, int], bytes]] = {
     b"\x1f\x8b": lambda data, size: zlib.decompressobj(wbits=31).decompress(data, size),
     b"BZh": lambda data, size: bz2.BZ2Decompressor().decompress(data, size),
@@ -46,7 +48,7 @@ class MountedFile(Struct, frozen=True):
 
     def left_its_folder(self, subject: Subject) -> bool:
         """A step that removes the folder empties it instead, and a later mount creates it again, empty."""
-        if self.folder_may_be_empty:
+        if self.folder_may_be_empty or subject.surely_has(f"{self.folder}/{_USUAL_FILE}"):
             return False
         with subject.walk(self.folder) as found:
             return [member.isdir() for member, _ in islice(found, 2)] == [True]
