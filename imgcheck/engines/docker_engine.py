@@ -14,6 +14,7 @@ from requests import RequestException
 from imgcheck.arch import ARCHES
 from imgcheck.engines.buildx import Buildx
 from imgcheck.engines.docker_images import DockerImages
+from imgcheck.engines.docker_ssh import forwarded_socket
 from imgcheck.engines.remote_buildx import RemoteBuildx
 from imgcheck.errors import InfrastructureError
 
@@ -70,9 +71,11 @@ def _docker(*args: str, hint: str) -> str:
 
 
 def open_client(context: str, host: str) -> tuple[docker.DockerClient, dict[str, Any]]:
-    options: dict[str, Any] = {"timeout": _ANSWER_SECONDS, "use_ssh_client": True, "max_pool_size": 64}
+    options: dict[str, Any] = {"timeout": _ANSWER_SECONDS, "max_pool_size": 64}
     try:
-        if context == "default":
+        if host.startswith("ssh://"):
+            client = docker.DockerClient(f"unix://{forwarded_socket()}", **options)
+        elif context == "default":
             client = docker.from_env(environment={**os.environ, "DOCKER_HOST": host}, **options)
         else:
             settings = ContextAPI.get_context(context)

@@ -5,17 +5,20 @@ import tarfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from threading import Thread
-from typing import IO, Any
+from queue import Empty, Full, Queue
+from threading import Event, Thread
+from typing import Any, TypeVar
 
 from docker import DockerClient
 from docker.errors import APIError, NotFound
 
 from imgcheck.engines.builder import Credentials, TransferFailed
 from imgcheck.engines.docker_errors import doing
-from imgcheck.engines.tars import members
+from imgcheck.engines.tars import Member, members
 from imgcheck.files import replacing
-from imgcheck.stopping import POLL_SECONDS, Stop
+from imgcheck.stopping import POLL_SECONDS, Stop, Stopped
+
+T = TypeVar("T")
 
 _FILES_THAT_NAME_THE_IMAGE = ("manifest.json", "index.json", "repositories")
 
@@ -48,10 +51,10 @@ class DockerImages:
                     member.size, content = len(renamed), io.BytesIO(renamed)
                 copy.addfile(member, content)
 
-    def saved(self, tag: str, stop: Stop) -> Iterator[tuple[tarfile.TarInfo, IO[bytes] | None]]:
+    def saved(self, tag: str, stop: Stop) -> Iterator[Member]:
         """The members of its archive."""
         with doing(f"export {tag}"):
-            yield from members(self._api.get_image(tag), stop)
+            yield from members(_in_a_thread(lambda: self._api.get_image(tag), stop), stop)
 
     def push(self, tag: str, name: str, login: Credentials, stop: Stop) -> None:
         self.tag(tag, name)
@@ -68,18 +71,47 @@ class DockerImages:
 
 
 def _follow(transfer: Callable[[], Iterable[dict[str, Any]]], stop: Stop) -> None:
-    """In a thread, since the engine can be silent for long. It cancels a transfer when imgcheck exits."""
-    failures: list[str] = []
+    try:
+        failures = [message["error"] for message in _in_a_thread(transfer, stop) if "error" in message]
+    except Stopped:
+        raise
+    except Exception as error:
+        failures = [str(getattr(error, "explanation", None) or error)]
+    if failures:
+        raise TransferFailed(failures[0])
+
+
+def _in_a_thread(request: Callable[[], Iterable[T]], stop: Stop) -> Iterator[T]:
+    """What a request streams. The engine can be silent for minutes, and `stop` has to be heard meanwhile."""
+    items: Queue[T | Exception | None] = Queue(maxsize=2)
+    abandoned = Event()
+
+    def offer(item: T | Exception | None) -> bool:
+        while not abandoned.is_set():
+            with suppress(Full):
+                items.put(item, timeout=POLL_SECONDS)
+                return True
+        return False
 
     def read() -> None:
         try:
-            failures.extend(message["error"] for message in transfer() if "error" in message)
+            if all(map(offer, request())):
+                offer(None)
         except Exception as error:
-            failures.append(str(getattr(error, "explanation", None) or error))
+            offer(error)
 
-    (reader := Thread(target=read, daemon=True)).start()
-    while reader.is_alive():
-        reader.join(POLL_SECONDS)
-        stop.check()
-    if failures:
-        raise TransferFailed(failures[0])
+    Thread(target=read, daemon=True).start()
+    try:
+        while True:
+            stop.check()
+            try:
+                item = items.get(timeout=POLL_SECONDS)
+            except Empty:
+                continue
+            if item is None:
+                return
+            if isinstance(item, Exception):
+                raise item
+            yield item
+    finally:
+        abandoned.set()

@@ -1,43 +1,52 @@
 """An image's layers one by one, from the folders in which Docker's overlay drivers keep them."""
 
+import hashlib
 import os
 import posixpath
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from functools import partial
 from itertools import islice
+from tarfile import TarInfo
 from typing import Any
 
-from imgcheck.engines.runtime import Container, Layer, LayerFile, Unsupported
-from imgcheck.engines.tars import members
+from imgcheck.engines.runtime import Container, Layer, Unsupported
+from imgcheck.engines.tars import Member, members
 from imgcheck.errors import InfrastructureError
 from imgcheck.stopping import Stop
 
 MOUNTED_AT = "/.imgcheck-layer"
 _DRIVERS = ("overlay2", "fuse-overlayfs")
+_EMPTY_LAYER = f"sha256:{hashlib.sha256(bytes(1024)).hexdigest()}"
 Mounting = Callable[[str], AbstractContextManager[Container]]
 """Gives a container, never started, that has a folder of the engine's machine at MOUNTED_AT."""
 
 
+def shows_layers(described: Mapping[str, Any]) -> bool:
+    return (described.get("GraphDriver") or {}).get("Name") in _DRIVERS
+
+
 def layers_of(described: Mapping[str, Any], mounting: Mounting) -> list[Layer]:
-    driver, ids = described.get("GraphDriver") or {}, described["RootFS"].get("Layers") or ()
-    places = driver.get("Data") or {}
+    ids = described["RootFS"].get("Layers") or ()
+    places = (described.get("GraphDriver") or {}).get("Data") or {}
     # The topmost comes first.
     folders = list(filter(None, [places.get("UpperDir"), *places.get("LowerDir", "").split(":")]))
-    if driver.get("Name") not in _DRIVERS or len(folders) != len(ids):
+    if not shows_layers(described) or len(folders) != len(ids):
         raise Unsupported("this image store does not show its layers")
     return [
-        Layer(id, partial(_files, folder, mounting))
+        Layer(id, partial(_files, folder, id, mounting))
         for id, folder in zip(ids, reversed(folders), strict=True)
     ]
 
 
-def _files(folder: str, mounting: Mounting, head_bytes: int, stop: Stop) -> Iterator[LayerFile]:
+def _files(folder: str, id: str, mounting: Mounting, stop: Stop) -> Iterator[Member]:
+    files = _on_disk(folder, stop) if _is_open_to_us(folder) else _through_the_engine(mounting(folder), stop)
     try:
-        if _is_open_to_us(folder):
-            yield from _on_disk(folder, head_bytes, stop)
-        else:
-            yield from _through_the_engine(mounting(folder), head_bytes, stop)
+        if first := next(files, None):
+            yield first
+            yield from files
+        elif id != _EMPTY_LAYER:
+            raise Unsupported("the engine showed an empty folder in place of a layer")
     except (OSError, InfrastructureError) as error:
         raise Unsupported(f"a layer cannot be read: {error}") from None
 
@@ -47,26 +56,28 @@ def _is_open_to_us(folder: str) -> bool:
     return os.geteuid() == 0 and os.access(folder, os.R_OK)
 
 
-def _on_disk(top: str, head_bytes: int, stop: Stop) -> Iterator[LayerFile]:
+def _on_disk(top: str, stop: Stop) -> Iterator[Member]:
     folders = [top]
     while folders:
         stop.check()
         with os.scandir(folders.pop()) as entries:
             for entry in entries:
+                member = TarInfo(entry.name)
                 if entry.is_file(follow_symlinks=False):
                     with open(entry.path, "rb", buffering=0) as file:  # noqa: PTH123 (twice as fast)
-                        yield LayerFile(entry.name, file.read(head_bytes))
+                        yield member, file
                     continue
                 if entry.is_dir(follow_symlinks=False):
                     folders.append(entry.path)
-                yield LayerFile(entry.name, b"")
+                elif entry.is_symlink():
+                    member.linkname = os.readlink(entry.path)  # noqa: PTH115 (pathlib would tidy the text)
+                yield member, None
 
 
-def _through_the_engine(
-    mounted: AbstractContextManager[Container], head_bytes: int, stop: Stop
-) -> Iterator[LayerFile]:
+def _through_the_engine(mounted: AbstractContextManager[Container], stop: Stop) -> Iterator[Member]:
     with mounted as container, container.fetch(MOUNTED_AT) as tar:
         if tar is None:
             raise FileNotFoundError(MOUNTED_AT)
         for member, content in islice(members(tar, stop), 1, None):  # The first is the folder itself.
-            yield LayerFile(posixpath.basename(member.name), content.read(head_bytes) if content else b"")
+            member.name = posixpath.basename(member.name)
+            yield member, content

@@ -3,7 +3,6 @@
 import base64
 import json
 import re
-import socket
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
@@ -13,14 +12,29 @@ from typing import Any, Literal
 from docker import DockerClient
 from docker.errors import APIError, NotFound
 from docker.types import DeviceRequest, LogConfig, Mount
+from msgspec import structs
 from requests import Response
 
+from imgcheck.engines import probe
 from imgcheck.engines.docker_errors import doing
-from imgcheck.engines.docker_layers import MOUNTED_AT, layers_of
+from imgcheck.engines.docker_images import DockerImages
+from imgcheck.engines.docker_layers import MOUNTED_AT, layers_of, shows_layers
 from imgcheck.engines.leftovers import LABEL, container_name
-from imgcheck.engines.runtime import Container, ImageFacts, Launch, Layer, NotStarted, State
+from imgcheck.engines.runtime import (
+    Answer,
+    Container,
+    ImageFacts,
+    Launch,
+    Layer,
+    NotStarted,
+    State,
+    Unsupported,
+)
+from imgcheck.engines.tars import Member, tar_of_programs
+from imgcheck.stopping import Stop
 
 _CHUNK = 1 << 20
+_PROBE = "/.imgcheck-probe"
 _THE_IMAGES_FAULT = re.compile(
     r'exec: ".*|exec \S+: permission denied|unable to find (?:user|group).*|chdir to cwd.*|exec format error'
 )
@@ -28,11 +42,15 @@ _NO_SUCH_PATH = re.compile(r"not a directory|too many links")
 
 
 class DockerRuntime:
-    def __init__(self, client: DockerClient, info: Mapping[str, Any], unemulated: set[str]) -> None:
+    def __init__(
+        self, client: DockerClient, info: Mapping[str, Any], unemulated: set[str], *, is_local: bool
+    ) -> None:
         self._api: Any = client.api
+        self._images = DockerImages(client)
+        self._is_containerd = "io.containerd.snapshotter" in str(info.get("DriverStatus"))
         self.unemulated = unemulated
         self.arch: str = info["Architecture"]
-        self.is_local = self._api.base_url.startswith("http+docker://local")
+        self.is_local = is_local
         offers_one = "nvidia" in info.get("Runtimes", {}) or info.get("DiscoveredDevices")
         self.has_gpu = Path("/dev/nvidiactl").exists() if self.is_local else bool(offers_one)
 
@@ -42,7 +60,18 @@ class DockerRuntime:
                 found = self._api.inspect_image(image)
             except NotFound:
                 return None
-        return ImageFacts.of(found["Id"], found["Architecture"], found["Size"], found.get("Config") or {})
+            # The containerd store's own figure counts compressed bytes. Its history has the unpacked ones.
+            steps = self._api.history(found["Id"]) if self._is_containerd else [found]
+        size, layers = sum(step["Size"] for step in steps), found["RootFS"].get("Layers")
+        facts = ImageFacts.of(found["Id"], found["Architecture"], size, layers, found.get("Config") or {})
+        return structs.replace(facts, is_size_close=shows_layers(found) and not self._is_containerd)
+
+    def history(self, image: str) -> list[str]:
+        with doing(f"inspect {image}"):
+            return [step[part] for step in self._api.history(image) for part in ("CreatedBy", "Comment")]
+
+    def saved(self, image: str, stop: Stop) -> Iterator[Member]:
+        return self._images.saved(image, stop)
 
     def layers(self, image: str) -> list[Layer]:
         with doing(f"inspect {image}"):
@@ -59,7 +88,7 @@ class DockerRuntime:
                 image, ["never-started"], name=name, labels={LABEL: ""}, host_config=settings
             )
             try:
-                yield _Container(api, name, None)
+                yield _Container(api, name, None, self.arch)
             finally:
                 api.remove_container(name, v=True, force=True)
 
@@ -69,9 +98,8 @@ class DockerRuntime:
         with doing("run a check"), ExitStack() as cleanup:
             network = "bridge" if launch.network else "none"
             if launch.port and not launch.network:
-                # A published port needs a network. With no address translation, nothing leads out of it.
-                options = {"com.docker.network.bridge.enable_ip_masquerade": "false"}
-                network = api.create_network(name, options=options, labels={LABEL: ""})["Id"]
+                # Many servers do not start without an address of their own. Nothing leads in or out of this.
+                network = api.create_network(name, internal=True, labels={LABEL: ""})["Id"]
                 cleanup.callback(api.remove_network, network)
             api.create_container(
                 launch.image,
@@ -81,26 +109,25 @@ class DockerRuntime:
                 user=launch.user,
                 working_dir=launch.workdir,
                 labels={LABEL: ""},
-                ports=[launch.port] if launch.port else None,
                 healthcheck={"interval": 500_000_000} if launch.watch_health else {"test": ["NONE"]},
                 # The proxies in the user's Docker settings can hold passwords.
                 use_config_proxy=launch.network,
                 host_config=api.create_host_config(
                     network_mode=network,
-                    port_bindings={launch.port: ("127.0.0.1",)} if launch.port else None,
                     device_requests=[DeviceRequest(count=-1, capabilities=[["gpu"]])] if launch.gpu else None,
                     log_config=LogConfig(type="json-file", config={"max-size": "200m", "max-file": "2"}),
                 ),
             )
             cleanup.callback(api.remove_container, name, v=True, force=True)
-            yield _Container(api, name, launch.port)
+            yield _Container(api, name, launch.port, self.arch)
 
 
 class _Container:
-    def __init__(self, api: Any, name: str, port: int | None) -> None:
+    def __init__(self, api: Any, name: str, port: int | None, engine_arch: str) -> None:
         self._api = api
         self._name = name
         self._port = port
+        self._engine_arch = engine_arch
 
     def start(self) -> None:
         try:
@@ -119,10 +146,22 @@ class _Container:
         streams = {"stdout": stream != "stderr", "stderr": stream != "stdout"}
         yield from self._api.logs(self._name, stream=True, follow=False, **streams)
 
-    def connect(self, seconds: float) -> socket.socket:
-        if not (bound := self._api.port(self._name, self._port)):
-            raise ConnectionRefusedError
-        return socket.create_connection((bound[0]["HostIp"], int(bound[0]["HostPort"])), seconds)
+    def ask(self, request: bytes, seconds: int, max_bytes: int) -> Answer | None:
+        """Through a program put into the container, so that the engine may be on any machine."""
+        assert self._port is not None
+        networks = self._api.inspect_container(self._name)["NetworkSettings"]["Networks"]
+        if not (address := next(iter(networks.values()))["IPAddress"]):
+            return None  # The container has ended.
+        program = probe.program(self._engine_arch, (address, self._port), request, seconds, max_bytes)
+        try:
+            self.add(tar_of_programs({_PROBE: program}))
+            run = self._api.exec_create(self._name, [_PROBE], workdir="/")
+            output = self._api.exec_start(run)
+            return probe.answer(output, self._api.exec_inspect(run)["ExitCode"])
+        except (APIError, Unsupported):
+            if self.state().exit_code is None:
+                raise
+            return None
 
     @contextmanager
     def export(self) -> Iterator[Iterator[bytes]]:

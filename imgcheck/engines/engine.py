@@ -80,7 +80,7 @@ def _docker(to_build: bool, builders: Mapping[str, str]) -> Engine:
         ),
         abilities=abilities_of,
         images=images,
-        runtime=DockerRuntime(client, info, able.unemulated),
+        runtime=DockerRuntime(client, info, able.unemulated, is_local=host.startswith("unix://")),
         leftovers=partial(docker_leftovers.leftovers, client),
         jobs=_jobs(info["NCPU"], info["MemTotal"]),
     )

@@ -1,12 +1,12 @@
 """What imgcheck needs of a tool that runs images."""
 
-import socket
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Literal, Protocol
 
 from msgspec import Struct
 
+from imgcheck.engines.tars import Member
 from imgcheck.stopping import Stop
 
 
@@ -14,6 +14,13 @@ class ImageFacts(Struct, frozen=True, kw_only=True):
     id: str
     architecture: str
     size: int
+    """The engine's nearest figure for the bytes of the files in all its layers."""
+    is_size_close: bool = False
+    """Whether `size` is that figure, except that it may count the text of symbolic links too."""
+    layers: tuple[str, ...]
+    """The digests of their uncompressed content, lowest first."""
+    config: Mapping[str, Any]
+    """The part of that name in the image's configuration, from which the fields below come."""
     user: str
     entrypoint: tuple[str, ...]
     cmd: tuple[str, ...]
@@ -28,12 +35,15 @@ class ImageFacts(Struct, frozen=True, kw_only=True):
     """Its ONBUILD instructions."""
 
     @classmethod
-    def of(cls, id: str, architecture: str, size: int, config: Mapping[str, Any]) -> "ImageFacts":
-        """`config` is the part of that name in the image's configuration."""
+    def of(
+        cls, id: str, architecture: str, size: int, layers: Sequence[str] | None, config: Mapping[str, Any]
+    ) -> "ImageFacts":
         return cls(
             id=id,
             architecture=architecture,
             size=size,
+            layers=tuple(layers or ()),
+            config=config,
             user=config.get("User") or "",
             entrypoint=tuple(config.get("Entrypoint") or ()),
             cmd=tuple(config.get("Cmd") or ()),
@@ -57,7 +67,7 @@ class Launch(Struct, frozen=True, kw_only=True):
     workdir: str | None = None
     network: bool = False
     port: int | None = None
-    """A port that this machine must be able to reach."""
+    """The port that `Container.ask` connects to."""
     gpu: bool = False
     watch_health: bool = False
 
@@ -68,17 +78,19 @@ class State(Struct, frozen=True):
     healthy: bool
 
 
-class LayerFile(Struct, frozen=True):
-    name: str
-    """Without its folder."""
-    head: bytes
+class Answer(Struct, frozen=True):
+    """What a service sent."""
+
+    data: bytes
+    is_whole: bool
+    """Whether the service then closed the connection."""
 
 
 class Layer(Struct, frozen=True):
     id: str
     """The digest of its content."""
-    files: Callable[[int, Stop], Iterator[LayerFile]]
-    """All that it holds, each with that many of its first bytes. Raises Unsupported."""
+    files: Callable[[Stop], Iterator[Member]]
+    """All that it holds. Of each member only the last name and `linkname` are set. Raises Unsupported."""
 
 
 class NotStarted(Exception):
@@ -97,8 +109,12 @@ class Container(Protocol):
 
     def output(self, stream: Literal["both", "stdout", "stderr"] = "both") -> Iterator[bytes]: ...
 
-    def connect(self, seconds: float) -> socket.socket:
-        """A connection to its `port`, with that time limit. Raises OSError if there is none."""
+    def ask(self, request: bytes, seconds: int, max_bytes: int) -> Answer | None:
+        """Sends `request` to its `port` and reads for `seconds` at most. None if no connection is accepted.
+
+        The connection comes from within the container's network, but not through 127.0.0.1: a service that
+        listens only there is of no use from outside.
+        """
 
     def export(self) -> AbstractContextManager[Iterator[bytes]]:
         """All its files, as a tar."""
@@ -134,6 +150,12 @@ class Runtime(Protocol):
 
     def layers(self, image: str) -> Sequence[Layer]:
         """Raises Unsupported if they cannot be read one by one."""
+
+    def history(self, image: str) -> Sequence[str]:
+        """The command and the comment of each step that made the image."""
+
+    def saved(self, image: str, stop: Stop) -> Iterator[Member]:
+        """The members of its archive, in the form that `docker save` writes."""
 
     def container(self, launch: Launch) -> AbstractContextManager[Container]:
         """Made but not started. It is removed, with its volumes, when the context ends."""

@@ -1,19 +1,37 @@
-"""Reads a tar as an engine sends it: once, from the front, in little memory."""
+"""Tars for an engine. One that it sends is read once, from the front, in little memory."""
 
+import io
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import IO, cast
 
 from imgcheck.stopping import Stop
 
+Member = tuple[tarfile.TarInfo, IO[bytes] | None]
 
-def members(chunks: Iterator[bytes], stop: Stop) -> Iterator[tuple[tarfile.TarInfo, IO[bytes] | None]]:
+
+def chunks_of(file: IO[bytes]) -> Iterator[bytes]:
+    return iter(lambda: file.read(1 << 20), b"")
+
+
+def members(chunks: Iterator[bytes], stop: Stop) -> Iterator[Member]:
     """Each member, with its content if it is a file. That can be read until the next is asked for."""
     # tarfile's own mode for streams is several times slower at passing over content.
     with tarfile.open(fileobj=cast(IO[bytes], _Forward(chunks, stop)), mode="r:") as archive:
         while (member := archive.next()) is not None:
             yield member, archive.extractfile(member) if member.isfile() else None
             archive.members.clear()  # type: ignore[attr-defined]
+
+
+def tar_of_programs(files: Mapping[str, bytes]) -> bytes:
+    """Files, by their full paths, that any user may read, write and run."""
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
+        for path, content in files.items():
+            member = tarfile.TarInfo(path.lstrip("/"))
+            member.size, member.mode = len(content), 0o777
+            archive.addfile(member, io.BytesIO(content))
+    return buffer.getvalue()
 
 
 class _Forward:

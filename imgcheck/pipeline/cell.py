@@ -25,6 +25,7 @@ from imgcheck.pipeline.progress import Progress
 from imgcheck.pipeline.timings import Timings, now
 from imgcheck.stopping import Cancelled, Stop, TimedOut
 from imgcheck.verifying.architecture import Residue
+from imgcheck.verifying.size import known_size
 from imgcheck.verifying.verify import check_names, verify
 
 _AFTER_THE_STEPS = ("exporting ", "check: ", "pushing")
@@ -200,6 +201,7 @@ class CellRun:
             log.say(
                 "\n  ".join([f"check '{check.name}' {check.status} {check.detail}".strip(), *check.output])
             )
+        self._size = known_size(image)
 
     def _step(self, text: str) -> None:
         self.is_building = not text.startswith(_AFTER_THE_STEPS)

@@ -13,6 +13,7 @@ from imgcheck.model import CellResult, RunResult, Status
 from imgcheck.pipeline.timings import now
 from imgcheck.pipeline.verdicts import on_checks
 from imgcheck.stopping import Cancelled, Stop
+from imgcheck.verifying.size import known_size
 from imgcheck.verifying.verify import check_the_checks, verify
 
 
@@ -57,7 +58,7 @@ def verify_existing(
         started=started,
         seconds=took,
         image=image,
-        size=facts.size,
+        size=known_size(facts),
         checks=checks,
         verdict=verdict,
     )

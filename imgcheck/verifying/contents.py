@@ -1,10 +1,9 @@
-"""The checks that only look: `file`, `config` and `max-size`."""
+"""The checks that only look: `file` and `config`."""
 
 import re
 from collections.abc import Iterator, Mapping
 
 from imgcheck.config.checks import Check, ImageConfig, listed
-from imgcheck.config.units import show_size, size
 from imgcheck.engines.runtime import ImageFacts
 from imgcheck.verifying.outcome import Failed
 from imgcheck.verifying.subject import Subject
@@ -29,12 +28,6 @@ def check_file(subject: Subject, check: Check) -> None:
             raise Failed(f"{path} is not a file, so it has no content")
         # Its content stays out of the report: a check that rejects a key has just found one.
         text.require(path, listed(check.expect), listed(check.reject), show=False)
-
-
-def check_size(subject: Subject, check: Check) -> None:
-    assert check.max_size is not None
-    if subject.image.size > size(check.max_size):
-        raise Failed(f"the image takes {show_size(subject.image.size)}, more than {check.max_size}")
 
 
 def check_config(subject: Subject, check: Check) -> None:

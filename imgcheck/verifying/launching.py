@@ -1,9 +1,7 @@
 """Starts a program of the image: natively, under the engine's emulation, or under a qemu put beside it."""
 
-import io
 import re
 import shutil
-import tarfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -14,7 +12,7 @@ from msgspec import structs
 
 from imgcheck.config.checks import Check
 from imgcheck.engines.runtime import Container, Launch, NotStarted
-from imgcheck.engines.tars import members
+from imgcheck.engines.tars import members, tar_of_programs
 from imgcheck.stopping import Once
 from imgcheck.verifying.elf import arch_of
 from imgcheck.verifying.outcome import CannotRun, Failed, Text
@@ -28,7 +26,8 @@ _NEVER_STARTED = re.compile(
     r'|\{"msg":"exec container process [^\n]+\s*'  # crun's
 )
 _WRONG_FORMAT = "exec format error"
-_PLAIN_COMMAND = re.compile(r"[\w./-]+(?: +[\w./=:,+@%-]+)*")
+PLAIN_COMMAND = re.compile(r"[\w./-]+(?: +[\w./=:,+@%-]+)*")
+"""One program and its arguments, with nothing for a shell to interpret."""
 _EMULATE = "register qemu with the kernel (the package qemu-user-static does), or use a machine of that kind"
 _TARS = Once()
 """One copy of qemu's many megabytes serves all cells."""
@@ -123,7 +122,9 @@ def launch_for(subject: Subject, check: Check, command: tuple[str, ...]) -> Laun
 def _started(subject: Subject, launch: Launch, *, qemu: Path | None) -> Iterator[Program]:
     with subject.runtime.container(launch) as container:
         if qemu:
-            container.add(_TARS(qemu, lambda: _tar({_QEMU: qemu.read_bytes(), _TRACE: b""}), subject.stop))
+            container.add(
+                _TARS(qemu, lambda: tar_of_programs({_QEMU: qemu.read_bytes(), _TRACE: b""}), subject.stop)
+            )
         try:
             container.start()
         except NotStarted as error:
@@ -139,7 +140,7 @@ def _for_qemu(
     subject: Subject, command: tuple[str, ...], which: Callable[[str], Executable | None]
 ) -> tuple[str, ...]:
     """qemu takes a program by its full path, and no script."""
-    is_plain = command[:-1] == subject.image.shell and _PLAIN_COMMAND.fullmatch(command[-1])
+    is_plain = command[:-1] == subject.image.shell and PLAIN_COMMAND.fullmatch(command[-1])
     if is_plain and which(command[-1].split()[0]):
         command = tuple(command[-1].split())  # The shell would only start it, as a second program.
     for _ in range(5):
@@ -155,13 +156,3 @@ def _for_qemu(
             del interpreter[0]
         command = (*interpreter, path, *command[1:])
     raise Failed(f"it did not start: {path} is neither a program nor a script that starts with #!")
-
-
-def _tar(files: dict[str, bytes]) -> bytes:
-    buffer = io.BytesIO()
-    with tarfile.open(fileobj=buffer, mode="w") as archive:
-        for path, content in files.items():
-            member = tarfile.TarInfo(path.lstrip("/"))
-            member.size, member.mode = len(content), 0o777
-            archive.addfile(member, io.BytesIO(content))
-    return buffer.getvalue()

@@ -1,6 +1,5 @@
 """A short way to pass the architecture check: if no layer holds anything foreign, the image holds nothing."""
 
-import hashlib
 from collections.abc import Collection
 from functools import partial
 
@@ -9,7 +8,6 @@ from imgcheck.stopping import Once, Stop
 from imgcheck.verifying.elf import HEADER_BYTES, arch_of
 from imgcheck.verifying.subject import Subject
 
-_EMPTY_LAYER = f"sha256:{hashlib.sha256(bytes(1024)).hexdigest()}"
 _READ = Once()
 """By a layer's digest and what was asked, so that cells on one base read it once."""
 
@@ -29,13 +27,10 @@ def programs_in_clean_layers(subject: Subject, arches: tuple[str, ...], residue:
 
 
 def _programs(layer: Layer, arches: Collection[str], residue: str | None, stop: Stop) -> int | None:
-    programs = files = 0
-    for file in layer.files(HEADER_BYTES, stop):
-        arch = arch_of(file.head)
-        if file.name == residue or (arch and arch not in arches):
+    programs = 0
+    for member, content in layer.files(stop):
+        arch = arch_of(content.read(HEADER_BYTES)) if content else None
+        if member.name == residue or (arch and arch not in arches):
             return None
         programs += arch is not None
-        files += 1
-    if not files and layer.id != _EMPTY_LAYER:
-        raise Unsupported("the engine showed an empty folder in place of a layer")
     return programs

@@ -1,18 +1,21 @@
 """The `service` check."""
 
 import http.client
-import socket
-from contextlib import closing
+import io
+from typing import Any
 
 from msgspec import structs
 
 from imgcheck.config.checks import Check, Service, listed
+from imgcheck.engines.runtime import Answer
 from imgcheck.stopping import TimedOut
 from imgcheck.verifying.launching import Program, launch_for, with_program
-from imgcheck.verifying.outcome import MAX_TEXT, CannotRun, Failed, Text
+from imgcheck.verifying.outcome import MAX_TEXT, Failed, Text
 from imgcheck.verifying.subject import Subject
 
 _ANSWER_SECONDS = 3
+_MAX_ANSWER_BYTES = 2 * MAX_TEXT
+"""Leaves room for headers and the lengths of chunks."""
 
 
 def check_service(subject: Subject, check: Check) -> None:
@@ -23,8 +26,6 @@ def check_service(subject: Subject, check: Check) -> None:
         raise Failed("the image has neither an entrypoint nor a command")
     if service.healthy and not image.has_healthcheck:
         raise Failed("the image has no HEALTHCHECK")
-    if service.port and not subject.runtime.is_local:
-        raise CannotRun("the engine is on another machine, whose ports are out of reach")
 
     def watch(program: Program) -> None:
         while (code := program.exit_code()) is None:
@@ -45,37 +46,37 @@ def _lacking(program: Program, service: Service, check: Check) -> str | None:
         return "it is not healthy"
     if service.port is None:
         return None
-    try:
-        with program.container.connect(_ANSWER_SECONDS) as connection:
-            if service.http:
-                return _ask(connection, service, check)
-            _knock(connection)
-            return None
-    except (OSError, http.client.HTTPException):
+    request = b""
+    if service.http:
+        headers = f"Host: 127.0.0.1:{service.port}\r\nAccept-Encoding: identity\r\nConnection: close\r\n"
+        request = f"GET {service.http} HTTP/1.1\r\n{headers}\r\n".encode()
+    if not (answer := program.container.ask(request, _ANSWER_SECONDS, _MAX_ANSWER_BYTES if request else 0)):
         return f"nothing answers on port {service.port}"
-
-
-def _knock(connection: socket.socket) -> None:
-    """Docker's proxy accepts every connection, and hangs up if the container does not."""
-    connection.settimeout(0.5)
     try:
-        if not connection.recv(1):
-            raise ConnectionResetError
-    except TimeoutError:
-        return
+        return _fault_of(answer, service, check) if request else None
+    except (http.client.HTTPException, ValueError):
+        return f"{service.http} gives no whole HTTP answer within {_ANSWER_SECONDS}s"
+    except Failed as failure:
+        return str(failure)
 
 
-def _ask(connected: socket.socket, service: Service, check: Check) -> str | None:
-    with closing(http.client.HTTPConnection("127.0.0.1", service.port)) as connection:
-        connection.sock = connected
-        connection.request("GET", service.http or "/")
-        response = connection.getresponse()
-        if response.status != service.status if service.status else response.status // 100 != 2:
-            return f"{service.http} answers with status {response.status}"
-        try:
-            if check.expect or check.reject:
-                body = Text.read([response.read(MAX_TEXT + 1)])
-                body.require(f"the answer of {service.http}", listed(check.expect), listed(check.reject))
-        except Failed as failure:
-            return str(failure)
+def _fault_of(answer: Answer, service: Service, check: Check) -> str | None:
+    connection: Any = _Recorded(answer.data)
+    response = http.client.HTTPResponse(connection)
+    response.begin()
+    if response.status != service.status if service.status else response.status // 100 != 2:
+        return f"{service.http} answers with status {response.status}"
+    if check.expect or check.reject:
+        ends_by_closing = response.length is None and not response.chunked
+        body = response.read(MAX_TEXT + 1)
+        if len(body) <= MAX_TEXT and (response.length or (ends_by_closing and not answer.is_whole)):
+            raise http.client.IncompleteRead(body)
+        Text.read([body]).require(f"the answer of {service.http}", listed(check.expect), listed(check.reject))
     return None
+
+
+class _Recorded(io.BytesIO):
+    """Stands in for the socket that HTTPResponse reads from."""
+
+    def makefile(self, mode: str) -> "_Recorded":
+        return self

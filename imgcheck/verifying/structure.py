@@ -78,7 +78,9 @@ def _command(
     with ExitStack() as images:
 
         def keep(program: Program) -> str:
-            program.wait()  # The tool does not look at how a setup command ends.
+            # The tool itself goes on, and a test can then pass without what it was meant to try.
+            if code := program.wait():
+                raise Failed(f"a setup command exited with {code}", program.output().tail)
             return images.enter_context(program.container.saved())
 
         for command in test.setup:

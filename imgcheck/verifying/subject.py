@@ -11,12 +11,11 @@ from msgspec import Struct
 
 from imgcheck.arch import Arch
 from imgcheck.engines.runtime import Container, ImageFacts, Runtime
-from imgcheck.engines.tars import members
+from imgcheck.engines.tars import Member, members
 from imgcheck.stopping import Stop
 from imgcheck.verifying.outcome import Text
 
 _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-Member = tuple[TarInfo, IO[bytes] | None]
 
 
 class Executable(Struct, frozen=True):

@@ -19,11 +19,13 @@ from imgcheck.errors import UsageError
 from imgcheck.model import CheckResult
 from imgcheck.stopping import Stop, TimedOut
 from imgcheck.verifying.architecture import check_architecture
+from imgcheck.verifying.base_check import BaseCheck
 from imgcheck.verifying.commands import check_run
-from imgcheck.verifying.contents import check_config, check_file, check_size
+from imgcheck.verifying.contents import check_config, check_file
 from imgcheck.verifying.libraries import check_libraries
 from imgcheck.verifying.outcome import CannotRun, Failed
 from imgcheck.verifying.services import check_service
+from imgcheck.verifying.size import check_size
 from imgcheck.verifying.structure import check_structure
 from imgcheck.verifying.structure_file import load_suite
 from imgcheck.verifying.subject import Subject
@@ -104,6 +106,8 @@ def _run(subject: Subject, check: Check) -> str:
 
 
 def _excuse(result: CheckResult, check: Check, runtime: Runtime) -> CheckResult:
+    if isinstance(check, BaseCheck):
+        return structs.replace(result, excused=True)
     if check.quarantine and result.status == "failed":
         return structs.replace(
             result, excused=True, detail=f"{result.detail} (quarantined: {check.quarantine})"

@@ -1,9 +1,11 @@
 """Each kind of check, passing and failing, on real images."""
 
+import os
 from xml.etree import ElementTree
 
 import pytest
 
+from imgcheck.engines.docker_engine import current_context
 from tests.engine.project import FOREIGN, HOST
 
 IMAGE = """
@@ -27,6 +29,11 @@ CHECKS = {
     'run = "exit 3", exit-code = 3': None,
     'run = "ls /sys/class/net", reject = "eth"': None,
     'run = "ls /sys/class/net", network = true, expect = "eth"': None,
+    r'run = "no-such-program\ntrue"': "exited with 127",
+    'run = "false; true"': "exited with 1",
+    'run = "false | cat"': "exited with 1",
+    'run = "yes | head -1"': "closed a pipe early",
+    'run = "set +e; false; false | cat || echo handled", expect = "handled"': None,
     'run = "exit 3"': "exited with 3, not 0",
     'run = "echo a", expect = "b"': "does not match 'b'",
     'run = "echo a >&2", reject = "a"': "must not",
@@ -83,6 +90,70 @@ def test_files_are_read_from_an_image_with_no_shell(project):
     assert_outcomes(project.build(code=1)[0], checks)
 
 
+def test_a_command_that_fails_is_noticed_whatever_the_shell(project, each_engine):
+    """The first shell hands over to a POSIX one. The second would pass whatever it is given."""
+    dockerfile = """
+        FROM <busybox> AS wrapped
+        RUN printf '#!/bin/sh\\nWRAPPED=yes exec sh -c "$1"' > /wrapper && chmod +x /wrapper
+        SHELL ["/wrapper"]
+        FROM <busybox> AS other
+        SHELL ["/bin/echo"]
+    """
+    checks = table(['run = "echo $WRAPPED", expect = "yes|WRAPPED"', 'run = "false; true"'])
+    other = f'[targets.other]\ndockerfile = "Dockerfile"\nstage = "other"\n{checks}'
+    project.app(dockerfile, f'stage = "wrapped"\n{checks}{other}')
+    statuses = [[check["status"] for check in cell["checks"][1:]] for cell in project.build(code=1)]
+    assert statuses == [["passed", "failed"], ["passed", "skipped"]]
+
+
+def test_a_size_is_the_bytes_of_the_files_in_all_layers(project, each_engine):
+    dockerfile = """
+        FROM <busybox> AS make
+        RUN mkdir /out && head -c 20000000 /dev/zero > /out/zeros && ln -s zeros /out/link
+        RUN mkdir /later && echo 12 > /later/zeros
+        FROM scratch
+        COPY --from=make /out /
+        COPY --from=make /later /
+    """
+    checks = {"max-size = 20000003": None, "max-size = 20000002": "more than"}
+    project.app(dockerfile, table(checks))
+    (cell,) = project.build(code=1)
+    assert_outcomes(cell, checks)
+    assert cell["size"] == 20_000_003
+
+
+SERVER = """
+    FROM <busybox> AS make
+    RUN mkdir -p /out/www && cp /bin/busybox /out/httpd && cp /bin/busybox /out/nc \\
+        && head -c 3000000 /dev/urandom > /out/www/big && echo the-end >> /out/www/big
+    FROM scratch
+    COPY --from=make /out /
+    USER 1000
+    CMD ["/httpd", "-f", "-p", "8080", "-h", "/www"]
+"""
+SERVICES = {
+    'service = { port = 8080, http = "/big" }, expect = "the-end$"': None,
+    'service = { port = 8080, command = ["/nc", "-ll", "-p", "8080", "-e", "/httpd", "--help"] }': None,
+    'service = { port = 8080, command = ["/httpd", "-fp", "127.0.0.1:8080"] }, timeout = "2s"': "nothing",
+}
+
+
+def test_a_service_needs_no_shell_and_publishes_no_port(project, each_engine):
+    project.app(SERVER, table(SERVICES))
+    assert_outcomes(project.build(code=1)[0], SERVICES)
+
+
+def test_an_engine_behind_ssh_builds_and_runs_a_service(project, engine, tmp_path, monkeypatch):
+    """This `ssh` runs its command on this machine."""
+    (ssh := tmp_path / "bin/ssh").parent.mkdir()
+    ssh.write_text(f"#!/bin/sh\nDOCKER_HOST={current_context()[1]} exec docker system dial-stdio\n")
+    ssh.chmod(0o755)
+    monkeypatch.setenv("PATH", str(ssh.parent), prepend=os.pathsep)
+    monkeypatch.setenv("DOCKER_HOST", "ssh://builder.invalid")
+    project.app(SERVER, table(list(SERVICES)[:1]))
+    assert project.build()[0]["checks"][1]["status"] == "passed"
+
+
 def test_root_under_another_name_is_root(project):
     checks = {"config.non-root = true": "runs as root"}
     project.app("FROM scratch\nCOPY passwd /etc/\nUSER toor\n", table(checks), {"passwd": "toor:x:0:0::/:\n"})
@@ -125,8 +196,9 @@ SUITE = """
 
 def test_container_structure_test_files_run_as_they_are(project):
     changes = [("fast one", "slow"), ("uid: 0", "uid: 1"), ("bye", "hello"), ('"8080"', '"80"')]
+    changes.append(("/tmp/made]", "/tmp/made, /no/such/folder]"))
     files = {f"{index}.yaml": SUITE.replace(*change) for index, change in enumerate(changes)}
-    words = ["setup lasts: its error output", "belongs to 0:0", "must not", "port 80"]
+    words = ["setup lasts: its error output", "belongs to 0:0", "must not", "port 80", "setup command exited"]
     checks = {f'structure-test = "{file}"': word for file, word in zip(files, words, strict=True)}
     checks['structure-test = "good.yaml"'] = None
     project.app(IMAGE, table(checks), files | {"good.yaml": SUITE})
@@ -141,12 +213,13 @@ def test_a_quarantined_check_is_reported_and_does_not_fail_the_gate(project):
 
 
 @pytest.mark.parametrize(
-    ("required", "ci", "code"), [("false", "true", 0), ("true", "", 0), ("true", "true", 3)]
+    ("required", "ci", "code"), [(", required = false", "true", 0), ("", "", 0), ("", "true", 3)]
 )
-def test_a_check_that_lacks_a_gpu_never_passes(project, monkeypatch, required, ci, code):
+def test_a_check_that_lacks_a_gpu_never_passes(project, imgcheck, name, monkeypatch, required, ci, code):
     monkeypatch.setattr("imgcheck.engines.docker_runtime.Path", lambda _: project.out / "no-such-device")
-    project.app("FROM <busybox>\n", table([f'run = "true", needs = "gpu", required = {required}']))
-    (cell,) = project.build(code=code, env={"CI": ci})
+    project.app("FROM <busybox>\n", table([f'run = "true", needs = "gpu"{required}']), name=name)
+    (cell,) = project.build("--load", code=code, env={"CI": ci})
+    assert imgcheck("verify", cell["image"], "--target", name, env={"CI": ci}).code == code
     assert cell["checks"][1]["status"] == "skipped"
     assert "GPU" in cell["checks"][1]["detail"]
 

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import socket
 import subprocess
 import tempfile
 from collections.abc import Iterator
@@ -12,15 +11,24 @@ from functools import partial
 from typing import Literal
 
 from imgcheck.engines.containers.files import MountedFiles
-from imgcheck.engines.containers.running import ToolRuntime, limit_output, process_options
-from imgcheck.engines.containers.scratch import end_step, scratch
+from imgcheck.engines.containers.running import (
+    OWN_ADDRESS,
+    ToolRuntime,
+    ask_inside,
+    history_texts,
+    host_options,
+    limit_output,
+    process_options,
+)
+from imgcheck.engines.containers.scratch import end_step, scratch, step_processes
 from imgcheck.engines.containers.tool import Tool, ToolFailed
 from imgcheck.engines.leftovers import container_name
 from imgcheck.engines.process import end_group
-from imgcheck.engines.runtime import Container, ImageFacts, Launch, NotStarted, State, Unsupported
+from imgcheck.engines.runtime import Answer, Container, ImageFacts, Launch, NotStarted, State, Unsupported
 
 _UNITS = {"B": 1, "KB": 10**3, "MB": 10**6, "GB": 10**9, "TB": 10**12}
 _LAST_BYTES = 8192
+_USE_PODMAN = "install podman, and choose it with --engine"
 _EXITED = re.compile(
     rb"(?:subprocess exited with status \d+\n)*Error: (?:while running runtime: )?exit status (\d+)\n\Z"
 )
@@ -40,18 +48,29 @@ class BuildahRuntime(ToolRuntime):
         # It tells a size only to three digits.
         number, unit = self._described(id, "images", "--json")[0]["size"].split()
         size = round(float(number) * _UNITS[unit])
-        return ImageFacts.of(id, config["architecture"], size, config.get("config") or {})
+        layers = config["rootfs"].get("diff_ids")
+        return ImageFacts.of(id, config["architecture"], size, layers, config.get("config") or {})
+
+    def history(self, image: str) -> list[str]:
+        found = json.loads(self._tool.run(f"inspect {image}", "inspect", "--type=image", image))
+        return history_texts(json.loads(found["Config"]).get("history"))
 
     @contextmanager
     def container(self, launch: Launch) -> Iterator[Container]:
-        if launch.port or launch.watch_health:
-            raise Unsupported("buildah runs no services: install podman, and choose it with --engine")
+        if launch.watch_health:
+            raise Unsupported(f"buildah runs no health checks: {_USE_PODMAN}")
+        if launch.port and _is_chroot():
+            raise Unsupported(f"under chroot isolation a service would listen on this machine: {_USE_PODMAN}")
         tool, name = self._tool, container_name()
         with ExitStack() as cleanup:
             options = (f"--name={name}", "--pull=never", "--format=docker", f"--http-proxy={launch.network}")
-            tool.run("run a check", "from", *options, launch.image)
+            tool.run("run a check", "from", *options, *host_options(launch), launch.image)
             cleanup.callback(tool.run, f"remove {name}", "rm", name)
             yield _Container(tool, name, launch, cleanup)
+
+
+def _is_chroot() -> bool:
+    return os.environ.get("BUILDAH_ISOLATION") == "chroot"
 
 
 class _Container(MountedFiles):
@@ -63,12 +82,13 @@ class _Container(MountedFiles):
 
     def start(self) -> None:
         launch, cleanup = self._launch, self._cleanup
-        if os.environ.get("BUILDAH_ISOLATION") == "chroot" and not launch.network:
+        if _is_chroot() and not launch.network:
             raise Unsupported(
                 "under chroot isolation buildah cannot keep a check off the network: give the check "
                 "`network = true`, or install crun and unset BUILDAH_ISOLATION"
             )
         folder, env = cleanup.enter_context(scratch(self._tool))
+        self._folder = folder
         self._stdout = cleanup.enter_context(tempfile.TemporaryFile(dir=folder))  # noqa: SIM115
         self._stderr = cleanup.enter_context(tempfile.TemporaryFile(dir=folder))  # noqa: SIM115
         options = [*process_options(launch), *([f"--workingdir={launch.workdir}"] if launch.workdir else [])]
@@ -101,8 +121,10 @@ class _Container(MountedFiles):
             ):
                 yield os.pread(file.fileno(), 1 << 16, offset)
 
-    def connect(self, seconds: float) -> socket.socket:
-        raise ConnectionRefusedError
+    def ask(self, request: bytes, seconds: int, max_bytes: int) -> Answer | None:
+        if not (pids := step_processes(self._folder)):
+            return None
+        return ask_inside(self._tool, pids[0], (OWN_ADDRESS, self._launch.port), request, seconds, max_bytes)
 
     @contextmanager
     def saved(self) -> Iterator[str]:

@@ -44,13 +44,16 @@ class ToolImages:
         name = f"docker.io/library/{tag.partition('/')[2]}"
         # By its id, or the archive would get `tag` as well.
         image = self.tool.run(f"export {tag}", "images", "--quiet", "--no-trunc", tag).split()[0]
+        with replacing(archive) as file:
+            self.save(image, Path(file.name), stop, name)
+
+    def save(self, image_id: str, archive: Path, stop: Stop, *name: str) -> None:
+        # From its folder, since a colon would end the path.
+        to = ":".join(["docker-archive", archive.name, *name])
         try:
-            with replacing(archive) as file:
-                # From its folder, since a colon would end the path.
-                to = f"docker-archive:{Path(file.name).name}:{name}"
-                self._copy("push", image.removeprefix("sha256:"), to, stop=stop, cwd=archive.parent)
+            self._copy("push", image_id.removeprefix("sha256:"), to, stop=stop, cwd=archive.parent)
         except TransferFailed as error:
-            raise ToolFailed(self.tool.name, f"export {tag}", str(error).encode()) from None
+            raise ToolFailed(self.tool.name, "export an image", str(error).encode()) from None
 
     def push(self, tag: str, name: str, login: Credentials, stop: Stop) -> None:
         with _login_option(name, login) as option:

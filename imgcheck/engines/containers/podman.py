@@ -1,8 +1,8 @@
 """Runs containers through podman."""
 
+import base64
 import json
 import re
-import socket
 import subprocess
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -10,11 +10,19 @@ from pathlib import Path
 from typing import Any, Literal
 
 from imgcheck.engines.containers.files import MountedFiles
-from imgcheck.engines.containers.running import ToolRuntime, limit_output, process_options
+from imgcheck.engines.containers.running import (
+    OWN_ADDRESS,
+    ToolRuntime,
+    ask_inside,
+    history_texts,
+    host_options,
+    limit_output,
+    process_options,
+)
 from imgcheck.engines.containers.tool import Tool, ToolFailed
 from imgcheck.engines.leftovers import container_name
 from imgcheck.engines.process import end_group
-from imgcheck.engines.runtime import Container, ImageFacts, Launch, NotStarted, State
+from imgcheck.engines.runtime import Answer, Container, ImageFacts, Launch, NotStarted, State
 
 _THE_IMAGES_FAULT = re.compile(
     r'exec: ".*|exec \S+: permission denied|executable file .*|unable to find (?:user|group).*'
@@ -27,8 +35,18 @@ class PodmanRuntime(ToolRuntime):
         if not (listed := self._described(image, "image", "inspect")):
             return None
         found = listed[0]
+        id, layers = f"sha256:{found['Id']}", found["RootFS"].get("Layers")
         config = {"Healthcheck": found.get("Healthcheck"), **(found.get("Config") or {})}
-        return ImageFacts.of(f"sha256:{found['Id']}", found["Architecture"], found["Size"], config)
+        # `inspect` leaves out SHELL and ONBUILD, which the store's own copy of the configuration has.
+        name = base64.b64encode(id.encode()).decode()
+        for stored in self._tool.storage.glob(f"*-images/{found['Id']}/={name}"):
+            config |= json.loads(stored.read_bytes()).get("config") or {}
+        return ImageFacts.of(id, found["Architecture"], found["Size"], layers, config)
+
+    def history(self, image: str) -> list[str]:
+        return history_texts(
+            json.loads(self._tool.run(f"inspect {image}", "image", "inspect", image))[0].get("History")
+        )
 
     @contextmanager
     def container(self, launch: Launch) -> Iterator[Container]:
@@ -46,7 +64,7 @@ def _options(launch: Launch) -> Iterator[str]:
     # The proxies in the user's environment can hold passwords.
     yield f"--http-proxy={launch.network}"
     yield f"--entrypoint={json.dumps(launch.command)}"
-    yield from process_options(launch)
+    yield from (*process_options(launch), *host_options(launch))
     if launch.workdir:
         yield f"--workdir={launch.workdir}"
     if not launch.watch_health:
@@ -90,22 +108,10 @@ class _Container(MountedFiles):
         if process.returncode:
             raise ToolFailed(self._tool.name, "read a check's output", b"`logs` failed")
 
-    def connect(self, seconds: float) -> socket.socket:
-        """From within its network, so that no port is published and a check can have no network at all."""
-        ours, theirs = socket.socketpair()
-        with ours:
-            with theirs:
-                command = self._tool.inside("send_socket", str(self._inspect()["State"]["Pid"]))
-                subprocess.run(command, stdin=theirs.fileno(), capture_output=True, check=False)
-            if not (received := socket.recv_fds(ours, 1, 1)[1]):
-                raise ConnectionRefusedError
-        with ExitStack() as on_failure:
-            connection = on_failure.enter_context(socket.socket(fileno=received[0]))
-            connection.settimeout(seconds)
-            # A service that listens only on 127.0.0.1 is of no use from outside, and must not pass.
-            connection.connect(("127.0.0.2", self._launch.port))
-            on_failure.pop_all()
-        return connection
+    def ask(self, request: bytes, seconds: int, max_bytes: int) -> Answer | None:
+        found = self._inspect()
+        address = found["NetworkSettings"].get("IPAddress") or OWN_ADDRESS, self._launch.port
+        return ask_inside(self._tool, found["State"]["Pid"], address, request, seconds, max_bytes)
 
     @contextmanager
     def saved(self) -> Iterator[str]:

@@ -1,13 +1,24 @@
 """What the runtimes of podman and buildah share."""
 
 import json
-from collections.abc import Iterator
+import socket
+import subprocess
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from imgcheck.engines.containers.images import ToolImages
+from imgcheck.engines.containers.scratch import scratch
 from imgcheck.engines.containers.tool import Tool, ToolFailed
-from imgcheck.engines.runtime import Launch, Layer, Unsupported
+from imgcheck.engines.runtime import Answer, Launch, Layer, Unsupported
+from imgcheck.engines.tars import Member, chunks_of, members
+from imgcheck.stopping import Stop
 
+OWN_ADDRESS = "127.0.0.2"
+"""Stands for the address of a container that has no network. A service on 127.0.0.1 alone is not there."""
+_HOST_NAME = "service"
 _MOST_OUTPUT = 400 << 20
 
 
@@ -23,6 +34,13 @@ class ToolRuntime:
     def layers(self, image: str) -> list[Layer]:
         raise Unsupported(f"{self._tool.name}'s layers are not read one by one")
 
+    def saved(self, image: str, stop: Stop) -> Iterator[Member]:
+        with scratch(self._tool) as (folder, _):
+            ToolImages(self._tool).save(image, archive := folder / "image.tar", stop)
+            with archive.open("rb") as file:
+                archive.unlink()
+                yield from members(chunks_of(file), stop)
+
     def _described(self, image: str, *command: str) -> Any:
         """None if there is no such image."""
         try:
@@ -31,6 +49,42 @@ class ToolRuntime:
             if "image not known" in error.said:
                 return None
             raise
+
+
+def history_texts(steps: list[Mapping[str, str]] | None) -> list[str]:
+    return [step.get(part, "") for step in steps or () for part in ("created_by", "comment")]
+
+
+def _socket_inside(tool: Tool, pid: int) -> socket.socket | None:
+    """A socket in the network of that process, so that no port is published. None if it has ended."""
+    ours, theirs = socket.socketpair()
+    with ours:
+        with theirs:
+            command = tool.inside("send_socket", str(pid))
+            subprocess.run(command, stdin=theirs.fileno(), capture_output=True, check=False)
+        received = socket.recv_fds(ours, 1, 1)[1]
+    return socket.socket(fileno=received[0]) if received else None
+
+
+def ask_inside(
+    tool: Tool, pid: int, address: tuple[str, int | None], request: bytes, seconds: int, max_bytes: int
+) -> Answer | None:
+    """`Container.ask` for the container of that process."""
+    if not (connection := _socket_inside(tool, pid)):
+        return None
+    with connection:
+        connection.settimeout(seconds)
+        if connection.connect_ex(address):
+            return None
+        data, deadline = bytearray(), time.monotonic() + seconds
+        with suppress(OSError):
+            connection.sendall(request)
+            while len(data) < max_bytes and (left := deadline - time.monotonic()) > 0:
+                connection.settimeout(left)
+                if not (chunk := connection.recv(min(max_bytes - len(data), 1 << 20))):
+                    return Answer(bytes(data), is_whole=True)
+                data += chunk
+        return Answer(bytes(data), is_whole=False)
 
 
 def limit_output(size: int) -> None:
@@ -49,3 +103,10 @@ def process_options(launch: Launch) -> Iterator[str]:
         yield "--device=nvidia.com/gpu=all"
     if not launch.network:
         yield "--network=none"
+    if host_options(launch):
+        yield f"--hostname={_HOST_NAME}"
+
+
+def host_options(launch: Launch) -> list[str]:
+    """They let a service without a network listen on the address of its own host name, as on Docker."""
+    return [f"--add-host={_HOST_NAME}:{OWN_ADDRESS}"] if launch.port and not launch.network else []

@@ -29,14 +29,22 @@ def end_step(folder: Path) -> bool:
 
     A signal to the tool can leave it running. Without it the tool fails, and cleans up as after any failure.
     """
+    pids = step_processes(folder)
+    for pid in pids:
+        with suppress(OSError):
+            os.kill(pid, signal.SIGKILL)
+    return bool(pids)
+
+
+def step_processes(folder: Path) -> list[int]:
+    """The ids of the processes in the container whose own files come from `folder`."""
     ours = re.compile(rf"/{folder.name}/buildah\d+/run/\.containerenv\S* /run/\.containerenv ".encode())
-    found = False
+    pids = []
     for process in (path for path in Path("/proc").iterdir() if path.name.isdecimal()):
         with suppress(OSError):
             if ours.search((process / "mountinfo").read_bytes()):
-                os.kill(int(process.name), signal.SIGKILL)
-                found = True
-    return found
+                pids.append(int(process.name))
+    return pids
 
 
 def remove_scratch(tool: Tool, folder: Path) -> None:
