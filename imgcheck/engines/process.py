@@ -65,7 +65,8 @@ def _relay(
                 break
             *lines, partial = (partial + chunk).split(b"\n")
             if len(partial) > _LONGEST_LINE:
-                lines, partial = [*lines, partial], b""
+                cut = break_point(partial)
+                lines, partial = [*lines, partial[:cut]], partial[cut:]
             for line in lines:
                 on_line(line)
             heard = time.monotonic()
@@ -75,6 +76,15 @@ def _relay(
             raise Stalled
     if partial:
         on_line(partial)
+
+
+def break_point(line: bytes) -> int:
+    """Where to break an overlong line: between words or fields, so that a secret stays whole to be masked."""
+    start = max(len(line) - (32 << 10), 0)
+    for separators in (b" \r", b'",&'):
+        if cut := max(line.rfind(separator, start) for separator in separators) + 1:
+            return cut
+    return len(line)
 
 
 def end_group(process: "subprocess.Popen[bytes]", end_step: Callable[[], bool] = lambda: False) -> None:

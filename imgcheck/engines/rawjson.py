@@ -8,6 +8,8 @@ from itertools import count, islice
 import msgspec
 from msgspec import Struct
 
+from imgcheck.engines.process import break_point
+
 LONGEST_LINE = 64 * 1024
 """A step's line is broken once it is longer than this."""
 LARGEST_OBJECT = 2 * 1024 * 1024
@@ -95,8 +97,7 @@ class _Step:
             del lines[-2]
             self.in_cut_line[chunk.stream] = True
         if len(rest) > LONGEST_LINE:
-            # Between words if possible, so that a secret stays in one piece for whoever redacts it.
-            cut = max(rest.rfind(b" "), rest.rfind(b"\r")) + 1 or len(rest)
+            cut = break_point(rest)
             lines.append(rest[:cut])
             rest = rest[cut:]
         if rest:

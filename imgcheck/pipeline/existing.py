@@ -4,7 +4,7 @@ import threading
 import time
 
 from imgcheck.arch import find_arch
-from imgcheck.building.secrets import Redactor, secret_sources
+from imgcheck.building.secrets import Redactor
 from imgcheck.config.args import cell_id
 from imgcheck.config.config import Config, pick
 from imgcheck.engines.engine import connect
@@ -39,7 +39,7 @@ def verify_existing(
             f"the engine has no image {image!r}", hint="get it with `docker pull` or `docker load`"
         )
     arch = wanted or find_arch(facts.architecture)
-    redact = Redactor.of(secret_sources(target, config.folder).values())
+    redact = Redactor.of_project(config)
     found = verify(facts, target, arch=arch, root=config.folder, runtime=runtime, stop=Stop(interrupted))
     try:
         checks = tuple(map(redact.check, found))

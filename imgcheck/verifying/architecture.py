@@ -4,9 +4,8 @@ import posixpath
 import re
 from collections.abc import Sequence
 
-from pathspec import GitIgnoreSpec
-
 from imgcheck.arch import ARCHES, Arch
+from imgcheck.config.gitignore import PatternList
 from imgcheck.engines.tars import members
 from imgcheck.verifying.elf import HEADER_BYTES, arch_of
 from imgcheck.verifying.layers import programs_in_clean_layers
@@ -41,12 +40,12 @@ def check_architecture(subject: Subject, allowed: Sequence[str], residue: str | 
 
 def _programs_in_the_whole(subject: Subject, allowed: Sequence[str], residue: str | None) -> int:
     scan = _Scan(subject, residue)
-    exempt = GitIgnoreSpec.from_lines(allowed)
+    exempt = PatternList(allowed)
     wanted = subject.arch.name
     wrong = [
         f"{path} is for {arch}, not {wanted}"
         for path, arch in scan.foreign.items()
-        if not scan.has_a_reason(path) and not exempt.match_file(path)
+        if not scan.has_a_reason(path) and not exempt.matches(path)
     ]
     if wrong:
         more = f", and so are {len(wrong) - 1} more" if len(wrong) > 1 else ""

@@ -35,7 +35,7 @@ def check_run(subject: Subject, check: Check) -> None:
         if code != check.exit_code:
             advice = _ON_SIGPIPE if code == _SIGPIPE_STATUS and isinstance(check.run, str) else ""
             raise Failed(f"it exited with {code}, not {check.exit_code}{advice}", output.tail)
-        output.require("its output", listed(check.expect), listed(check.reject))
+        output.require("its output", listed(check.expect), listed(check.reject), stop=subject.stop)
 
     with_program(subject, launch_for(subject, check, command), judge)
 

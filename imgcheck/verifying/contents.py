@@ -27,7 +27,7 @@ def check_file(subject: Subject, check: Check) -> None:
         if (text := subject.text(path)) is None:
             raise Failed(f"{path} is not a file, so it has no content")
         # Its content stays out of the report: a check that rejects a key has just found one.
-        text.require(path, listed(check.expect), listed(check.reject), show=False)
+        text.require(path, listed(check.expect), listed(check.reject), stop=subject.stop, show=False)
 
 
 def check_config(subject: Subject, check: Check) -> None:

@@ -21,6 +21,7 @@ from imgcheck.verifying.subject import Executable, Subject
 T = TypeVar("T")
 
 _QEMU, _TRACE = "/.imgcheck-qemu", "/.imgcheck-trace"
+_MAX_REFUSAL_LENGTH = 5000
 _NEVER_STARTED = re.compile(
     r"(?:exec [^\n]+|\w+\.go:\d+: exec user process caused): [A-Za-z ]+\s*"
     r'|\{"msg":"exec container process [^\n]+\s*'  # crun's
@@ -54,7 +55,11 @@ class Program:
         except NotStarted as error:
             raise _not_started(str(error)) from None
         said = self.output() if code or self._under_qemu else Text("")
-        if code and (refusal := _NEVER_STARTED.fullmatch(said.value)):
+        if (
+            code
+            and len(said.value) < _MAX_REFUSAL_LENGTH
+            and (refusal := _NEVER_STARTED.fullmatch(said.value))
+        ):
             raise _not_started(refusal[0].strip())
         if self._under_qemu and (_WRONG_FORMAT in said.value.lower() or self._tried_another()):
             arch = self._subject.arch.name

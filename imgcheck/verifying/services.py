@@ -8,7 +8,7 @@ from msgspec import structs
 
 from imgcheck.config.checks import Check, Service, listed
 from imgcheck.engines.runtime import Answer
-from imgcheck.stopping import TimedOut
+from imgcheck.stopping import Stop, TimedOut
 from imgcheck.verifying.launching import Program, launch_for, with_program
 from imgcheck.verifying.outcome import MAX_TEXT, Failed, Text
 from imgcheck.verifying.subject import Subject
@@ -29,7 +29,7 @@ def check_service(subject: Subject, check: Check) -> None:
 
     def watch(program: Program) -> None:
         while (code := program.exit_code()) is None:
-            if not (lacking := _lacking(program, service, check)):
+            if not (lacking := _lacking(program, service, check, subject.stop)):
                 return
             try:
                 subject.stop.sleep(0.1)
@@ -41,7 +41,7 @@ def check_service(subject: Subject, check: Check) -> None:
     with_program(subject, structs.replace(launch, port=service.port, watch_health=service.healthy), watch)
 
 
-def _lacking(program: Program, service: Service, check: Check) -> str | None:
+def _lacking(program: Program, service: Service, check: Check, stop: Stop) -> str | None:
     if service.healthy and not program.container.state().healthy:
         return "it is not healthy"
     if service.port is None:
@@ -53,14 +53,14 @@ def _lacking(program: Program, service: Service, check: Check) -> str | None:
     if not (answer := program.container.ask(request, _ANSWER_SECONDS, _MAX_ANSWER_BYTES if request else 0)):
         return f"nothing answers on port {service.port}"
     try:
-        return _fault_of(answer, service, check) if request else None
+        return _fault_of(answer, service, check, stop) if request else None
     except (http.client.HTTPException, ValueError):
         return f"{service.http} gives no whole HTTP answer within {_ANSWER_SECONDS}s"
     except Failed as failure:
         return str(failure)
 
 
-def _fault_of(answer: Answer, service: Service, check: Check) -> str | None:
+def _fault_of(answer: Answer, service: Service, check: Check, stop: Stop) -> str | None:
     connection: Any = _Recorded(answer.data)
     response = http.client.HTTPResponse(connection)
     response.begin()
@@ -71,7 +71,8 @@ def _fault_of(answer: Answer, service: Service, check: Check) -> str | None:
         body = response.read(MAX_TEXT + 1)
         if len(body) <= MAX_TEXT and (response.length or (ends_by_closing and not answer.is_whole)):
             raise http.client.IncompleteRead(body)
-        Text.read([body]).require(f"the answer of {service.http}", listed(check.expect), listed(check.reject))
+        what = f"the answer of {service.http}"
+        Text.read([body]).require(what, listed(check.expect), listed(check.reject), stop=stop)
     return None
 
 

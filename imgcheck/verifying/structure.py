@@ -11,6 +11,7 @@ from tarfile import TarInfo
 from msgspec import structs
 
 from imgcheck.config.checks import Check
+from imgcheck.config.regexes import Searcher
 from imgcheck.engines.runtime import Launch
 from imgcheck.verifying import structure_file as schema
 from imgcheck.verifying.launching import Program, launch_for, with_program
@@ -59,12 +60,14 @@ def _expanded(text: str, env: Mapping[str, str]) -> str:
     def value(match: re.Match[str]) -> str:
         return env.get(match[1] or match[2], "")
 
-    return re.sub(r"\$(?:\{([^}]+)\}|([A-Za-z_]\w*|[-\d*#$@!?]))", value, text)
+    return re.sub(r"\$(?:\{([^}]{1,255})\}|([A-Za-z_]\w*|[-\d*#$@!?]))", value, text)
 
 
-def _require(text: Text, what: str, expect: schema.Strings, reject: schema.Strings, *, show: bool) -> None:
+def _require(
+    subject: Subject, text: Text, what: str, expect: schema.Strings, reject: schema.Strings, *, show: bool
+) -> None:
     expected, rejected = ([schema.for_python(each) for each in patterns] for patterns in (expect, reject))
-    text.require(what, expected, rejected, by_line=False, show=show)
+    text.require(what, expected, rejected, stop=subject.stop, by_line=False, show=show)
 
 
 def _command(
@@ -100,8 +103,8 @@ def _judge(subject: Subject, launch: Launch, test: schema.CommandTest) -> None:
             Text.read(program.container.output("stdout")),
             Text.read(program.container.output("stderr")),
         )
-        _require(stdout, "its output", test.expected_output, test.excluded_output, show=True)
-        _require(stderr, "its error output", test.expected_error, test.excluded_error, show=True)
+        _require(subject, stdout, "its output", test.expected_output, test.excluded_output, show=True)
+        _require(subject, stderr, "its error output", test.expected_error, test.excluded_error, show=True)
 
     with_program(subject, launch, judge)
 
@@ -130,7 +133,7 @@ def _go_mode(member: TarInfo) -> str:
 def _content(subject: Subject, path: str, expect: schema.Strings, reject: schema.Strings) -> None:
     if (text := subject.text(posixpath.join("/", path))) is None:
         raise Failed(f"there is no file {path}")
-    _require(text, path, expect, reject, show=False)
+    _require(subject, text, path, expect, reject, show=False)
 
 
 def _debian_licences(subject: Subject) -> list[str]:
@@ -140,12 +143,18 @@ def _debian_licences(subject: Subject) -> list[str]:
     return paths or ["/usr/share/doc/*/copyright"]
 
 
+def _has_value(subject: Subject, pair: schema.Pair, value: str) -> bool:
+    if not pair.is_regex:
+        return value == pair.value
+    with Searcher() as searcher:
+        return searcher.first_match(schema.for_python(pair.value), [value], subject.stop) is not None
+
+
 def _metadata(subject: Subject, test: schema.MetadataTest) -> None:
     image, wrong = subject.image, []
     for pairs, actual in (((*test.env, *test.env_vars), image.env), (test.labels, image.labels)):
         for pair in pairs:
-            pattern = schema.for_python(pair.value) if pair.is_regex else rf"\A{re.escape(pair.value)}\Z"
-            if pair.key not in actual or not re.search(pattern, actual[pair.key]):
+            if pair.key not in actual or not _has_value(subject, pair, actual[pair.key]):
                 wrong.append(f"{pair.key} is {actual.get(pair.key)!r}, not {pair.value!r}")
     wrong += [f"{pair.key} is set" for pair in test.unbound_env_vars if pair.key in image.env]
     wanted = {

@@ -1,6 +1,5 @@
 """Runs a target's checks on an image."""
 
-import re
 import shlex
 import time
 from collections import Counter
@@ -8,10 +7,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from msgspec import structs
-from pathspec import GitIgnoreSpec
 
 from imgcheck.arch import Arch
 from imgcheck.config.checks import ARCHITECTURE, Check, listed
+from imgcheck.config.gitignore import PatternList
 from imgcheck.config.schema import Target
 from imgcheck.config.units import seconds
 from imgcheck.engines.runtime import ImageFacts, Launch, Runtime, Unsupported
@@ -54,8 +53,8 @@ def check_names(target: Target) -> list[str]:
 def check_the_checks(target: Target, root: Path) -> None:
     """Refuses a broken test file before the build rather than after it."""
     try:
-        GitIgnoreSpec.from_lines(target.allow_foreign)
-    except (ValueError, re.error) as error:
+        PatternList(target.allow_foreign)
+    except ValueError as error:
         raise UsageError(f"allow-foreign is wrong: {error}", hint="write it as in a .gitignore") from None
     for check in target.checks:
         if check.structure_test and (root / check.structure_test).exists():

@@ -43,7 +43,7 @@ class ToolBuilder:
                     command,
                     on_line,
                     stop,
-                    env=env,
+                    env={**env, **spec.arg_env},
                     stall_seconds=spec.stall_seconds,
                     end_step=partial(end_step, folder),
                 )
@@ -81,7 +81,7 @@ def _options(spec: BuildSpec, folder: Path) -> Iterator[str]:
             # Each layer gets a tag of its own there.
             yield f"--cache-{option}={fields['ref'].rpartition(':')[0]}"
     yield from (f"--label={name}={value}" for name, value in spec.labels.items())
-    yield from (f"--build-arg={name}={value}" for name, value in spec.args.items())
+    yield from spec.arg_options
     for name, source in spec.contexts.items():
         yield f"--build-context={name}={'' if isinstance(source, Path) else 'container-image://'}{source}"
     yield from (f"--ssh={agent}" for agent in spec.ssh)
