@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import posixpath
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from functools import partial
@@ -62,7 +61,7 @@ def _on_disk(top: str, stop: Stop) -> Iterator[Member]:
         stop.check()
         with os.scandir(folders.pop()) as entries:
             for entry in entries:
-                member = TarInfo(entry.name)
+                member = TarInfo(entry.path[len(top) :])
                 if entry.is_file(follow_symlinks=False):
                     with open(entry.path, "rb", buffering=0) as file:  # noqa: PTH123 (twice as fast)
                         yield member, file
@@ -79,5 +78,5 @@ def _through_the_engine(mounted: AbstractContextManager[Container], stop: Stop) 
         if tar is None:
             raise FileNotFoundError(MOUNTED_AT)
         for member, content in islice(members(tar, stop), 1, None):  # The first is the folder itself.
-            member.name = posixpath.basename(member.name)
+            member.name = member.name[member.name.index("/") :]
             yield member, content

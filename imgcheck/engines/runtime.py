@@ -90,7 +90,7 @@ class Layer(Struct, frozen=True):
     id: str
     """The digest of its content."""
     files: Callable[[Stop], Iterator[Member]]
-    """All that it holds. Of each member only the last name and `linkname` are set. Raises Unsupported."""
+    """All that it holds. Of each member only the full path and `linkname` are set. Raises Unsupported."""
 
 
 class NotStarted(Exception):

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from imgcheck.arch import ARCHES
 from imgcheck.building import apt
+from imgcheck.building.apt_steps import mounting
 from imgcheck.building.buildah_errands import errands_for
 from imgcheck.building.job import Job
 from imgcheck.building.secrets import Redactor, secret_sources
@@ -25,6 +26,7 @@ from imgcheck.pipeline.progress import Progress
 from imgcheck.pipeline.timings import Timings, now
 from imgcheck.stopping import Cancelled, Stop, TimedOut
 from imgcheck.verifying.architecture import Residue
+from imgcheck.verifying.residue import MountedFile
 from imgcheck.verifying.size import known_size
 from imgcheck.verifying.verify import check_names, verify
 
@@ -162,11 +164,11 @@ class CellRun:
                 note("the image was removed from the engine as it was built, so it is built again")
                 continue
             try:
-                self._verify(log, stop, apt.FILE_NAME if attempts.hardened else None)
+                self._verify(log, stop, self._mounted_file(attempts))
                 break
             except Residue as residue:
                 attempts.give_up_hardening(
-                    f"a step copied apt's settings to {residue}, so hardening is left out"
+                    f"the mount of apt's settings left a trace at {residue}, so hardening is left out"
                 )
         verdict = verdicts.on_checks(self._checks, strict=options.strict)
         if options.load:
@@ -180,7 +182,12 @@ class CellRun:
             self._image = options.courier.deliver(job, self._tag, stop, with_cache=inline)
         return verdict
 
-    def _verify(self, log: Log, stop: Stop, residue: str | None) -> None:
+    def _mounted_file(self, attempts: Attempts) -> MountedFile | None:
+        if not attempts.hardened or attempts.recipe is None:
+            return None
+        return MountedFile(apt.FOLDER, apt.FILE_NAME, mounting(attempts.recipe, self._job).empties_folder)
+
+    def _verify(self, log: Log, stop: Stop, residue: MountedFile | None) -> None:
         job, runtime = self._job, self._shop.engine.runtime
         if (image := runtime.inspect(self._tag)) is None:
             raise InfrastructureError(

@@ -10,6 +10,7 @@ from imgcheck.engines.tars import members
 from imgcheck.verifying.elf import HEADER_BYTES, arch_of
 from imgcheck.verifying.layers import programs_in_clean_layers
 from imgcheck.verifying.outcome import Failed
+from imgcheck.verifying.residue import MountedFile
 from imgcheck.verifying.subject import Subject
 
 _SHOWN = 10
@@ -25,10 +26,12 @@ _ARCH_WORD = re.compile(
 
 
 class Residue(Exception):
-    """The image holds a file that imgcheck put into the build."""
+    """The image shows traces of a file that imgcheck mounted in the build."""
 
 
-def check_architecture(subject: Subject, allowed: Sequence[str], residue: str | None) -> str:
+def check_architecture(subject: Subject, allowed: Sequence[str], residue: MountedFile | None) -> str:
+    if residue and residue.left_its_folder(subject):
+        raise Residue(residue.folder)
     wanted = subject.arch.name
     programs = programs_in_clean_layers(subject, tuple(each.name for each in subject.arch.runs), residue)
     if programs is None:
@@ -38,7 +41,7 @@ def check_architecture(subject: Subject, allowed: Sequence[str], residue: str | 
     return f"{programs} programs and libraries for {wanted}"
 
 
-def _programs_in_the_whole(subject: Subject, allowed: Sequence[str], residue: str | None) -> int:
+def _programs_in_the_whole(subject: Subject, allowed: Sequence[str], residue: MountedFile | None) -> int:
     scan = _Scan(subject, residue)
     exempt = PatternList(allowed)
     wanted = subject.arch.name
@@ -54,7 +57,7 @@ def _programs_in_the_whole(subject: Subject, allowed: Sequence[str], residue: st
 
 
 class _Scan:
-    def __init__(self, subject: Subject, residue: str | None) -> None:
+    def __init__(self, subject: Subject, residue: MountedFile | None) -> None:
         self.native = 0
         self.foreign: dict[str, str] = {}
         self._twins: set[str] = set()
@@ -64,8 +67,8 @@ class _Scan:
         with subject.files.export() as tar:
             for member, content in members(tar, subject.stop):
                 path = posixpath.normpath(f"/{member.name}")
-                folder, name = posixpath.split(path)
-                if name == residue:
+                folder, head = posixpath.dirname(path), content.read(HEADER_BYTES) if content else b""
+                if residue and residue.shows_in(path, head, content):
                     raise Residue(path)
                 if member.issym() and (folder in self._on_path or folder == "/etc/alternatives"):
                     self._called.add(posixpath.normpath(posixpath.join(folder, member.linkname)))
@@ -73,7 +76,7 @@ class _Scan:
                     member.islnk() and (original := posixpath.normpath(f"/{member.linkname}")) in self.foreign
                 ):
                     self.foreign[path] = self.foreign[original]
-                elif content and (arch := arch_of(content.read(HEADER_BYTES))):
+                elif arch := arch_of(head):
                     self._note(path, arch, subject.arch)
 
     def _note(self, path: str, arch: str, wanted: Arch) -> None:

@@ -6,13 +6,16 @@ from functools import partial
 from imgcheck.engines.runtime import Layer, Unsupported
 from imgcheck.stopping import Once, Stop
 from imgcheck.verifying.elf import HEADER_BYTES, arch_of
+from imgcheck.verifying.residue import MountedFile
 from imgcheck.verifying.subject import Subject
 
 _READ = Once()
 """By a layer's digest and what was asked, so that cells on one base read it once."""
 
 
-def programs_in_clean_layers(subject: Subject, arches: tuple[str, ...], residue: str | None) -> int | None:
+def programs_in_clean_layers(
+    subject: Subject, arches: tuple[str, ...], residue: MountedFile | None
+) -> int | None:
     """None if the whole image has to be read, to see what its later layers removed and where things lie."""
     total = 0
     try:
@@ -26,11 +29,12 @@ def programs_in_clean_layers(subject: Subject, arches: tuple[str, ...], residue:
     return total
 
 
-def _programs(layer: Layer, arches: Collection[str], residue: str | None, stop: Stop) -> int | None:
+def _programs(layer: Layer, arches: Collection[str], residue: MountedFile | None, stop: Stop) -> int | None:
     programs = 0
     for member, content in layer.files(stop):
-        arch = arch_of(content.read(HEADER_BYTES)) if content else None
-        if member.name == residue or (arch and arch not in arches):
+        head = content.read(HEADER_BYTES) if content else b""
+        arch = arch_of(head)
+        if (arch and arch not in arches) or (residue and residue.shows_in(member.name, head, content)):
             return None
         programs += arch is not None
     return programs

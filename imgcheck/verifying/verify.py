@@ -23,6 +23,7 @@ from imgcheck.verifying.commands import check_run
 from imgcheck.verifying.contents import check_config, check_file
 from imgcheck.verifying.libraries import check_libraries
 from imgcheck.verifying.outcome import CannotRun, Failed
+from imgcheck.verifying.residue import MountedFile
 from imgcheck.verifying.services import check_service
 from imgcheck.verifying.size import check_size
 from imgcheck.verifying.structure import check_structure
@@ -70,9 +71,9 @@ def verify(
     runtime: Runtime,
     stop: Stop,
     on_start: Callable[[str], None] = lambda _: None,
-    residue: str | None = None,
+    residue: MountedFile | None = None,
 ) -> Iterator[CheckResult]:
-    """A file named `residue` anywhere in the image raises Residue."""
+    """Raises Residue if the image shows traces of the mounted file `residue`."""
     with runtime.container(Launch(image=image.id, command=("never-started",))) as files:
         subject = Subject(image=image, arch=arch, runtime=runtime, root=root, files=files, stop=stop)
         for name, check in zip(check_names(target), (None, *target.checks), strict=True):
