@@ -10,7 +10,7 @@ from msgspec import Struct, structs
 from imgcheck.arch import ARCHES
 from imgcheck.config.credentials import MASK, credential_spans, masked, names_credential
 from imgcheck.config.schema import Args, ArgSource, Scalar
-from imgcheck.config.templates import placeholders, substitute, variables
+from imgcheck.config.templates import placeholders, reject_unknown, substitute, variables
 from imgcheck.errors import UsageError
 
 KEY_PLACEHOLDER = "{key}"
@@ -171,23 +171,24 @@ def _filled(
     name: str, source: ArgSource, template: str, known: Mapping[str, Arg], env: Mapping[str, str]
 ) -> Arg:
     """The template's own text stays in the key, so that an edit to it is built."""
-    used = {placeholder: known[placeholder] for placeholder in placeholders(template) if placeholder in known}
-    credentials = [
-        variable for variable in variables(template) if _is_named_credential(name, source, variable)
-    ]
+    used = {
+        placeholder: known.get(placeholder) or reject_unknown(placeholder, known)
+        for placeholder in placeholders(template)
+        if not placeholder.startswith("env.")
+    }
+    read = variables(template)
+    credentials = [variable for variable in read if _is_named_credential(name, source, variable)]
     missing = [arg.missing for arg in used.values() if arg.missing]
     missing += [variable for variable in credentials if variable not in env]
-    values = {placeholder: arg.value for placeholder, arg in known.items()}
-    value = substitute(template, values, {**dict.fromkeys(missing, ""), **env} if missing else env)
-    if source.secret is False:
-        if missing:
-            hint = "set it, or remove secret = false so that only a build needs it"
-            raise UsageError(f"${missing[0]} is not set", hint=hint)
+    if missing and source.secret is False:
+        hint = "set it, or remove secret = false so that only a build needs it"
+        raise UsageError(f"${missing[0]} is not set", hint=hint)
+    given = dict.fromkeys(credentials, "") | {variable: env[variable] for variable in read if variable in env}
+    value = substitute(template, {placeholder: arg.value for placeholder, arg in used.items()}, given)
+    if source.secret is False or not (read or any(placeholder.startswith("arg.") for placeholder in used)):
         return Arg(value)
-    if not variables(template) and not any(placeholder.startswith("arg.") for placeholder in used):
-        return Arg(value)
-    values = {placeholder: arg.shown for placeholder, arg in used.items()}
-    shown = substitute(template, values, {**env, **dict.fromkeys(credentials, MASK)})
+    given |= dict.fromkeys(credentials, MASK)
+    shown = substitute(template, {placeholder: arg.shown for placeholder, arg in used.items()}, given)
     return Arg(value, redacted=_redacted(value, shown), missing=next(iter(missing), None))
 
 

@@ -1,7 +1,8 @@
 """`{name}` placeholders in configured values."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from typing import NoReturn
 
 from imgcheck.config.credentials import MASK, credential_spans, names_credential
 from imgcheck.errors import UsageError, suggest
@@ -51,12 +52,14 @@ def substitute(template: str, values: Mapping[str, str], env: Mapping[str, str])
                 hint = f'set it, or write {{ env = "{name[4:]}", default = "..." }}'
                 raise UsageError(f"the environment variable {name[4:]} is not set", hint=hint)
             return env[name[4:]]
-        if name not in values:
-            hint = f"{suggest(name, values)} (for the text itself, write {{{{{name}}}}})"
-            raise UsageError(f"unknown placeholder {{{name}}}", hint=hint)
-        return values[name]
+        return values[name] if name in values else reject_unknown(name, values)
 
     return _PLACEHOLDER.sub(replacement, template)
+
+
+def reject_unknown(name: str, known: Iterable[str]) -> NoReturn:
+    hint = f"{suggest(name, known)} (for the text itself, write {{{{{name}}}}})"
+    raise UsageError(f"unknown placeholder {{{name}}}", hint=hint)
 
 
 def literal(text: str) -> str:
