@@ -11,10 +11,10 @@ from collections.abc import Iterator, Mapping
 
 from msgspec import Struct
 
-UNKNOWN = "/\0"
-"""Stands for a value that only the running step knows. No real path starts with it."""
+UNKNOWN = "/\0" * 8
+"""Stands for a value that only the running step knows. As a path it is deep, so `..` stays unknown."""
 
-MAX_WORD = 4096
+MAX_WORD = 256
 # A `#` before a quote may stand inside a string, and more commands may follow the string.
 _COMMENT = re.compile(r"""^[ \t]*#.*|(?<!\S)#[^"'#\n]*$""", re.MULTILINE)
 _ESCAPE_OR_REDIRECTION = re.compile(r"\\[\n();]|\d?[<>]+&? *[^\s;&|()]*")

@@ -72,9 +72,10 @@ def mounting(recipe: Recipe, job: Job) -> Mounting:
         if step.keyword != "RUN" or stage.removed or not (run := runs.get(step.line)):
             continue
         found = _commands_of(run, stage, scripts)
-        if reached := [(command, depth) for command in found for depth in _depths_reached(command)]:
-            removals = {depth for command, depth in reached if _removes(command)}
-            stage.removed = bool(removals - {len(_NAMES)})
+        if reached := [(command, names) for command in found for names in _paths_to_the_settings(command)]:
+            # What is removed from `/` or from `*` is other files, since no image could do without /etc.
+            removals = [names for command, names in reached if _removes(command) and names[:1] == _NAMES[:1]]
+            stage.removed = any(len(names) < len(_NAMES) for names in removals)
             result.empties_folder |= bool(removals)
         elif not all(_STARTS_NOTHING.fullmatch(command.program) for command in found):
             result.runs.append(run)
@@ -95,15 +96,15 @@ def _commands_of(run: Run, stage: _Stage, scripts: Callable[[str], list[str]]) -
     return found
 
 
-def _depths_reached(command: Command) -> Iterator[int]:
-    """For each path of the command that leads to the settings, how many names it has: 0 for the root."""
+def _paths_to_the_settings(command: Command) -> Iterator[list[str]]:
+    """Each path of the command that matches the settings or a folder above them, split into its names."""
     recurses = _RECURSES.match(" ".join([command.program, *command.arguments]))
     for path in _paths(command):
         patterns = [name for name in path.split("/") if name]
         leads_there = len(patterns) <= len(_NAMES) and all(map(fnmatchcase, _NAMES, patterns))
         # To most programs, `/`, `.` and `*` are a separator, a pattern or a folder to write into.
         if leads_there and (recurses or patterns[:1] == _NAMES[:1]):
-            yield len(patterns)
+            yield patterns
 
 
 def _paths(command: Command) -> list[str]:
@@ -129,10 +130,13 @@ def _paths(command: Command) -> list[str]:
 
 def _may_find_the_settings(words: list[str]) -> bool:
     """False for a `find` that asks only for other names."""
-    if {"!", "-not", "-o", "-or"} & set(words):
+    if {"!", "-not"} & set(words):
         return True
-    patterns = [value for option, value in pairwise(words) if option == "-name"]
-    return any(all(fnmatchcase(name, pattern) for pattern in patterns) for name in _NAMES)
+    for alternative in re.split(" -or? ", " ".join(words)):
+        patterns = [value for option, value in pairwise(alternative.split()) if option == "-name"]
+        if any(all(fnmatchcase(name, pattern) for pattern in patterns) for name in _NAMES):
+            return True
+    return False
 
 
 def _removes(command: Command) -> bool:

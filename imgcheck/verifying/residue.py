@@ -18,7 +18,7 @@ MAX_DEPTH = 4
 """Packages keep most of their files deeper than this, so reading the other files adds little time."""
 MAX_READ_BYTES = 8 << 20
 _USUAL_FILE = "01autoremove"
-"""apt's package puts it into the folder. Asking for one file is several times faster than listing them all."""
+"""apt's package puts it into the folder. Asking for one file is several times faster than a listing."""
 _DECOMPRESS: dict[bytes, Callable[[bytes, int], bytes]] = {
     b"\x1f\x8b": lambda data, size: zlib.decompressobj(wbits=31).decompress(data, size),
     b"BZh": lambda data, size: bz2.BZ2Decompressor().decompress(data, size),

@@ -39,6 +39,7 @@ def mounted(tmp_path):
         "rm /etc/apt/apt.conf.d/*",
         "find /etc/apt -delete",
         "find / -name 'apt*' -exec rm -r {} +",
+        "find / -name '*.pyc' -o -type f",
         "find / ! -name '*.list' >/list",
         "tar czf /backup.tgz /etc",
         "tar czf /backup-$(date +%F).tgz --exclude=`echo proc` /",
@@ -66,6 +67,8 @@ def test_a_step_that_is_given_the_folder_gets_no_mount_even_if_it_runs_apt(mount
         "cp mine /etc/apt/apt.conf.d/ && mv hosts /etc",
         "sed -i s/a/b/ /etc/apt/*.list && . /etc/os-release && cat /etc/*release",
         "find /etc/apt -name '*.list' -exec sed -i s/a/b/ {} + && find / -name '*.pyc' -delete",
+        r"find / \( -name '*.pyc' -o -name '*.pyo' \) -delete",
+        'cd "$(dirname "$0")/../.." && rm -rf * && $PYTHON setup.py',
         "curl x | tar -xzC / && tar -C / -xf a.tar",
         "./configure --sysconfdir=/etc && pip install . && ls -la && cut -d / -f 1",
         'cd "$(mktemp -d)" && rm -rf * "$HOME"/* "$(pwd)"/* && cd /src && cp -r . /app',
@@ -74,7 +77,7 @@ def test_a_step_that_is_given_the_folder_gets_no_mount_even_if_it_runs_apt(mount
     ],
 )
 def test_ordinary_commands_leave_the_mount_on_their_step_and_on_later_ones(mounted, command):
-    assert mounted(f"RUN {APT} && {command}\nRUN {APT}") == [2, 3]
+    assert mounted(f"COPY . .\nRUN {APT} && {command}\nRUN {APT}") == [3, 4]
 
 
 @pytest.mark.parametrize(
@@ -124,7 +127,7 @@ def test_paths_are_followed_through_earlier_steps_and_into_scripts(mounted, step
 
 
 def test_a_removed_folder_is_not_brought_back_and_other_stages_keep_their_mounts(mounted):
-    steps = f"""RUN tar cf /a.tar /etc
+    steps = f"""RUN tar cf /a.tar /etc && find / -empty -delete
         RUN {APT}
         RUN cd /etc && rm -r apt
         RUN make
