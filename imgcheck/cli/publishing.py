@@ -1,6 +1,7 @@
 """Runs a publication, from its guard to its tags, showing it as it goes."""
 
 import time
+import uuid
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -15,7 +16,7 @@ from imgcheck.cli.options import Flags
 from imgcheck.cli.output import say
 from imgcheck.cli.results import Ended
 from imgcheck.cli.running import run_gate
-from imgcheck.errors import ImgcheckError, Refused
+from imgcheck.errors import ImgcheckError, Refused, UsageError
 from imgcheck.git.standing import Standing
 from imgcheck.model import Cell, Plan, RunResult, Write
 from imgcheck.pipeline.publication import Publication
@@ -62,6 +63,11 @@ def run_publication(workspace: Workspace, order: Order, env: Env, reproduce: Cal
     reader = reader or find_occasion(workspace, structs.replace(order.told, by_event=False), env)[1]
     wanted = publishable(reader, event, order.request)
     if stored and order.plan:
+        if stored.event.branch not in (None, event.branch) and not order.dry_run:
+            problem = (
+                f"{order.plan} is for the branch {stored.event.branch}, and this run is for {event.branch}"
+            )
+            raise UsageError(problem, hint="make it again here with `imgcheck plan --format json`")
         for cell in wanted.cells:
             demand_planned(cell, stored, order.plan)
 
@@ -69,7 +75,11 @@ def run_publication(workspace: Workspace, order: Order, env: Env, reproduce: Cal
         if not order.dry_run and write.action != "push":
             say(f"{write.action} {write.reference}")
 
-    release = release_of(event, reader, standing)
+    release = release_of(event, reader, standing, workspace)
+    if order.flags.no_cache:
+        # The jobs of one CI run or plan share a generation. With neither, --join takes each cell's newest.
+        shared = event.run or (stored.id if stored else None)
+        release = structs.replace(release, rebuild_run=shared or (None if order.join else uuid.uuid4().hex))
     publication = Publication(reader.config, wanted, release, show, dry_run=order.dry_run)
     publication.notes += notes
     plan = Plan(
@@ -88,7 +98,7 @@ def run_publication(workspace: Workspace, order: Order, env: Env, reproduce: Cal
         publication.check_logins()
         publication.before_pushing = InputWatch(workspace, reader).demand_unchanged
         plan = structs.replace(plan, cells=publication.cells_for_the_engine())
-        flags = order.flags._replace(no_cache=order.flags.no_cache or release.nightly_run is not None)
+        flags = order.flags._replace(no_cache=release.fresh_run is not None)
         built, out = run_gate(workspace, Planned(plan, reader, None), flags, reproduce, publication)
     result = publication.finish(built)
     return Ended(structs.replace(result, time=started, seconds=round(time.monotonic() - start, 2)), plan, out)

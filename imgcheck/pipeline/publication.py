@@ -45,6 +45,14 @@ class Publication:
         self._shipment = Shipment(wanted.tagged, self._stock, config.settings.publish, release, self._writer)
         self._shipment.look_for_conflicts()
         self.missing = [cell for cell in wanted.cells if cell.id not in self._stock.held]
+        if release.rebuild_run and not release.nightly_run:
+            generation, done = self._stock.generation.number, len(wanted.cells) - len(self.missing)
+            self.notes.append(
+                f"--no-cache continues generation {generation}, for which this run has built {done} of its "
+                f"{len(wanted.cells)} cells already"
+                if done
+                else f"--no-cache builds every cell again, as generation {generation}"
+            )
 
     def check_logins(self) -> None:
         for repository in dict.fromkeys(home for cell in self.missing for home in self._stock.homes(cell)):
@@ -64,7 +72,7 @@ class Publication:
         return structs.replace(
             job,
             labels=image_labels(job.cell, self._release),
-            fresh_bases=self._release.nightly_run is not None,
+            fresh_bases=self._release.fresh_run is not None,
             writes_cache=self._release.is_default_branch,
         )
 
@@ -84,12 +92,8 @@ class Publication:
 
     def finish(self, built: RunResult) -> PublishResult:
         """Unless every cell passed, no tag is written."""
-        references = []
-        if built.status == "passed":
-            for cell in self._cells:
-                self._shipment.spread(self._stock.held[cell.id])
-            references = self._shipment.tag()
-        results = {cell.id: cell for cell in built.cells}
+        references = self._shipment.deliver() if built.status == "passed" else []
+        results = {cell.id: self._as_published(cell) for cell in built.cells}
         return PublishResult(
             status=built.status,
             time=built.time or now(),
@@ -100,6 +104,11 @@ class Publication:
             writes=tuple(self._writer.writes),
             notes=(*self.notes, *self._writer.remarks),
         )
+
+    def _as_published(self, result: CellResult) -> CellResult:
+        """Another run that built the cell at the same time may have had its image chosen."""
+        held = self._stock.held.get(result.id)
+        return structs.replace(result, image=held.reference) if held and result.status == "passed" else result
 
     def _reused(self, cell: Cell) -> CellResult:
         return CellResult.of(cell, "passed", image=self._stock.held[cell.id].reference)

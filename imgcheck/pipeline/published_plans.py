@@ -96,4 +96,4 @@ def _release(workspace: Workspace, planned: Planned, branch: str | None) -> Rele
         publishes = planned.head.config.settings.publish.allows(event.target_branch or "")
         branch = event.target_branch if publishes else event.default_branch or standing.default_branch()
         event = structs.replace(event, kind="push", branch=branch)
-    return release_of(event, planned.head, standing)
+    return release_of(event, planned.head, standing, workspace)

@@ -1,14 +1,21 @@
 """Finds out from git what a publishing run stands for."""
 
+from collections.abc import Sequence
+from functools import partial
+
+from msgspec import structs
+
 from imgcheck.errors import InfrastructureError, UsageError
 from imgcheck.git.history import Unreachable
 from imgcheck.git.standing import Standing
-from imgcheck.model import Event
+from imgcheck.model import Cell, Event
+from imgcheck.planning.keys import KEY_VERSION
 from imgcheck.planning.reading import InputReader
+from imgcheck.planning.workspace import Workspace
 from imgcheck.publishing.release import Release
 
 
-def release_of(event: Event, reader: InputReader, standing: Standing) -> Release:
+def release_of(event: Event, reader: InputReader, standing: Standing, workspace: Workspace) -> Release:
     head, branch = event.head, event.branch or "detached"
     if head is None:
         raise UsageError("this repository has no commit to publish", hint="commit first")
@@ -30,5 +37,29 @@ def release_of(event: Event, reader: InputReader, standing: Standing) -> Release
         source=standing.source_url(),
         time=reader.run.time,
         nightly_run=(event.run or f"{reader.run.time:%Y%m%d}") if event.kind == "schedule" else None,
+        key_version=KEY_VERSION,
         supersedes=supersedes,
+        difference_from=partial(_difference_from, workspace, standing, reader),
     )
+
+
+def _difference_from(
+    workspace: Workspace, standing: Standing, head: InputReader, commit: str, cells: Sequence[Cell]
+) -> str | None:
+    """Compares the keys of the images alone, since a check changes no image."""
+    if commit == head.run.sha:
+        return None
+    # A stored plan's arguments would hide a change of theirs.
+    run = structs.replace(head.run, planned={})
+    now = InputReader(head.checkout, run)
+    try:
+        checkout = workspace.at_commit(standing.commit(commit), workspace.config(commit), is_head=True)
+        then = InputReader(checkout, structs.replace(run, sha=commit))
+        for cell in cells:
+            spot = cell.target, cell.arch, cell.variant
+            is_known = cell.target in then.config.order and cell.variant in then.config.variants
+            if not is_known or then.inputs(*spot).image_key != now.inputs(*spot).image_key:
+                return f"the inputs of {cell.id} are not those that git has for {commit[:8]}"
+    except (Unreachable, UsageError) as error:
+        return f"its inputs at the commit that it was published for cannot be read: {error}"
+    return None

@@ -15,7 +15,7 @@ _LONGEST_NAME = 68
 
 
 class Generation(Struct, frozen=True, order=True):
-    """Generation 0 is what a push builds. Each scheduled run starts another, numbered by its time."""
+    """A push builds generation 0. A scheduled run or `--no-cache` starts another, numbered by its time."""
 
     number: int = 0
     run: str = ""
@@ -33,6 +33,10 @@ class CellTag(Struct, frozen=True, order=True):
 
 def time_of(generation: int) -> datetime:
     return datetime.strptime(str(generation), "%Y%m%d%H%M%S").replace(tzinfo=timezone.utc)
+
+
+def number_of(time: datetime) -> int:
+    return int(f"{time:%Y%m%d%H%M%S}")
 
 
 def joint_key(cells: Iterable[Cell]) -> str:

@@ -8,14 +8,18 @@ from msgspec import Struct
 
 from imgcheck.arch import ARCHES
 from imgcheck.model import Cell
-from imgcheck.publishing.cell_tags import joint_key, time_of
+from imgcheck.publishing.cell_tags import joint_key, parse, time_of
 from imgcheck.publishing.release import Release
 from imgcheck.publishing.stock import Held
+from imgcheck.publishing.tags import Tag
 from imgcheck.registry.manifests import OCI_INDEX, Descriptor, Manifest
 
 OCI = "org.opencontainers.image."
 KEY = "imgcheck.key"
 """As an image's label, its cell's key. As an index's annotation, a hash of all its cells' keys."""
+KEY_VERSION = "imgcheck.key-version"
+"""The version of the keys' encoding. What lacks it has version 1."""
+REVISION = f"{OCI}revision"
 TARGET = "imgcheck.target"
 BUILT = "imgcheck.built"
 """As `created`, but no Dockerfile sets it."""
@@ -26,7 +30,7 @@ _BASE = (f"{OCI}base.name", f"{OCI}base.digest")
 class Record(Struct, frozen=True, kw_only=True):
     """An index's annotations."""
 
-    commit: str = msgspec.field(name=f"{OCI}revision")
+    commit: str = msgspec.field(name=REVISION)
     created: datetime = msgspec.field(name=_CREATED)
     key: str = msgspec.field(name=KEY)
     generation: int = msgspec.field(name="imgcheck.generation")
@@ -36,6 +40,16 @@ class Record(Struct, frozen=True, kw_only=True):
     tags: str = msgspec.field(name="imgcheck.tags")
     """Those that are written once for it and for its images, joined by spaces."""
     variant: str = msgspec.field(name="imgcheck.variant")
+    key_version: int = msgspec.field(name=KEY_VERSION, default=1)
+    cells: str = msgspec.field(name="imgcheck.cells", default="")
+    """The cell tags of its images, joined by spaces."""
+    moving_tags: str = msgspec.field(name="imgcheck.moving-tags", default="")
+
+    @property
+    def generations(self) -> list[int]:
+        """Those of its images, the newest first."""
+        tags = filter(None, map(parse, self.cells.split()))
+        return sorted((tag.generation.number for tag in tags), reverse=True) or [self.generation]
 
 
 def record_of(manifest: Manifest) -> Record | None:
@@ -46,14 +60,28 @@ def record_of(manifest: Manifest) -> Record | None:
         return None
 
 
+def cell_tags_of(images: Iterable[Held]) -> str:
+    return " ".join(sorted(str(held.tag) for held in images))
+
+
+def images_of(manifest: Manifest) -> list[str]:
+    """The digests of an index's images, or an image's own."""
+    return [entry.digest for entry in manifest.contents.manifests] or [manifest.digest]
+
+
+def entry_for(index: Manifest, cell: Cell) -> Descriptor | None:
+    return next((entry for entry in index.contents.manifests if entry.platform == _platform(cell)), None)
+
+
 def image_labels(cell: Cell, release: Release) -> dict[str, str]:
     now = f"{release.time:%Y-%m-%dT%H:%M:%SZ}"
-    labels = {f"{OCI}revision": release.commit, _CREATED: now, BUILT: now, KEY: cell.key, TARGET: cell.target}
+    labels = {REVISION: release.commit, _CREATED: now, BUILT: now, TARGET: cell.target}
+    labels |= {KEY: cell.key, KEY_VERSION: str(release.key_version)}
     return labels | ({f"{OCI}source": release.source} if release.source else {})
 
 
 def make_index(
-    images: Sequence[tuple[Held, Mapping[str, str]]], release: Release, tags: Iterable[str]
+    images: Sequence[tuple[Held, Mapping[str, str]]], release: Release, tags: Sequence[Tag]
 ) -> Manifest:
     """Each image comes with its labels. No clock is read, so that a repeat gives the same digest."""
     images = sorted(images, key=lambda image: list(ARCHES).index(image[0].cell.arch))
@@ -65,7 +93,10 @@ def make_index(
         key=joint_key(cells),
         generation=generation,
         committed=release.committed,
-        tags=" ".join(tags),
+        tags=" ".join(tag.name for tag in tags if tag.kind != "moving-tags"),
+        moving_tags=" ".join(tag.name for tag in tags if tag.kind == "moving-tags"),
+        cells=cell_tags_of(held for held, _ in images),
+        key_version=release.key_version,
         branch=release.branch,
         target=cells[0].target,
         variant=cells[0].variant,
@@ -81,11 +112,14 @@ def make_index(
 
 
 def _entry(held: Held, labels: Mapping[str, str]) -> Descriptor:
-    parts = ARCHES[held.cell.arch].platform.split("/")
     return Descriptor(
         media_type=held.manifest.media_type,
         digest=held.manifest.digest,
         size=len(held.manifest.data),
-        platform=dict(zip(("os", "architecture", "variant"), parts, strict=False)),
+        platform=_platform(held.cell),
         annotations={name: labels[name] for name in _BASE if name in labels},
     )
+
+
+def _platform(cell: Cell) -> dict[str, object]:
+    return dict(zip(("os", "architecture", "variant"), ARCHES[cell.arch].platform.split("/"), strict=False))

@@ -36,9 +36,13 @@ class _Stored(Struct):
 def old_in(repository: Repository, targets: Collection[str], policy: Policy) -> list[tuple[str, list[str]]]:
     """Each digest to delete, with its tags. Indexes come before their images."""
     stored: dict[str, _Stored] = {}
-    for tag in repository.tags():
-        if manifest := repository.manifest(tag):
-            stored.setdefault(manifest.digest, _Stored(manifest, [])).tags.append(tag)
+    seen: set[str] = set()
+    # Reading takes long. A run that publishes meanwhile may reuse a cell, and shows as a new tag.
+    while new := [tag for tag in repository.tags() if tag not in seen]:
+        seen.update(new)
+        for tag in new:
+            if manifest := repository.manifest(tag):
+                stored.setdefault(manifest.digest, _Stored(manifest, [])).tags.append(tag)
     old = dict(_old_indexes(stored, targets, policy))
     needed = set(_parts(repository, [each.manifest for digest, each in stored.items() if digest not in old]))
     doomed = [digest for digest in old if digest not in needed]
@@ -63,7 +67,10 @@ def _old_indexes(
     lines: dict[tuple[str, str, str], dict[str, Record]] = defaultdict(dict)
     for digest, each in stored.items():
         record = record_of(each.manifest)
-        if record and record.target in targets and policy.only_branch in (None, record.branch):
+        # A rebuild of a commit has only moving tags. It must not count against the release that it renews.
+        if record is None or set(each.tags).isdisjoint(record.tags.split()):
+            continue
+        if record.target in targets and policy.only_branch in (None, record.branch):
             lines[record.target, record.variant, record.branch][digest] = record
     for line in lines.values():
         for digest in _newest_first(line, policy.ancestry)[policy.keep or 1 :]:

@@ -1,17 +1,32 @@
-"""Takes verified cells from one registry to all, and then gives them their tags."""
+"""Takes verified cells from one registry to all, and then gives them their tags.
+
+A registry cannot compare and swap a tag, so two runs that overlap can write over each other. Each run
+therefore reads again what it has written, and goes on until a whole round finds nothing to change.
+"""
 
 import os
+import time
 from collections.abc import Sequence
+from functools import cache
+
+from msgspec import structs
 
 from imgcheck.config.schema import Publish
+from imgcheck.errors import InfrastructureError
 from imgcheck.model import Cell, Reference
 from imgcheck.publishing.cell_tags import time_of
-from imgcheck.publishing.index import make_index
+from imgcheck.publishing.index import cell_tags_of, entry_for, make_index
 from imgcheck.publishing.release import Release
-from imgcheck.publishing.stock import Held, Stock
+from imgcheck.publishing.stock import Stock
 from imgcheck.publishing.tagging import Tagger
 from imgcheck.publishing.tags import Tag, by_index, require_distinct, tags_for
 from imgcheck.publishing.writer import Writer
+from imgcheck.registry.manifests import Manifest
+from imgcheck.registry.repository import Repository
+
+MAX_ROUNDS = 12
+PAUSE_SECONDS = 1.0
+"""After meeting another run, this run waits so long for the other's next write."""
 
 
 class Shipment:
@@ -26,6 +41,8 @@ class Shipment:
         self._groups = [
             (cells, Tagger(cells, stock.homes(cells[0]), release, writer)) for cells in by_index(tagged)
         ]
+        self._spread: set[tuple[str, str]] = set()
+        """The ids and digests of the cells that every registry has."""
 
     def look_for_conflicts(self) -> None:
         require_distinct(
@@ -37,43 +54,91 @@ class Shipment:
         for cells, tagger in self._groups:
             tagger.look_for_conflicts(self._tags(cells))
 
-    def spread(self, held: Held) -> None:
-        """Copies a cell to each registry that lacks it."""
-        for home in self._stock.homes(held.cell):
-            if home is held.source:
+    def deliver(self) -> list[Reference]:
+        """Every cell must be in some registry by now. Returns the tags, as the last round read them."""
+        writer, remarks = self._writer, len(self._writer.remarks)
+        if writer.dry_run:
+            self._copy_cells()
+            return self._write_tags()
+        for _ in range(MAX_ROUNDS):
+            writes = len(writer.writes)
+            del writer.remarks[remarks:]
+            writer.forget_images()
+            if self._agree_on_images():
+                time.sleep(PAUSE_SECONDS)
                 continue
-            name, digest = str(held.tag), held.manifest.digest
-            found = self._writer.read(home, name)
-            found = found or self._writer.store("copy", home, name, held.manifest, held.source)
-            # Two runs may have built this cell at once. An index needs the image, not its tag.
-            if found.digest != digest and not self._writer.read(home, digest):
-                self._writer.store("copy", home, digest, held.manifest, held.source)
+            self._copy_cells()
+            # A copy can take minutes, in which another run can push the same cell.
+            if len(writer.writes) == writes:
+                references = self._write_tags()
+                if len(writer.writes) == writes:
+                    return references
+        raise InfrastructureError(
+            f"{writer.writes[-1].reference if writer.writes else 'a tag'} does not keep what was written",
+            hint="let one run publish at a time, and publish to the registry itself rather than to a cache",
+        )
 
-    def tag(self) -> list[Reference]:
+    def _agree_on_images(self) -> bool:
+        """Chooses for each cell the image that another run of this commit chooses. True if one changed.
+
+        Two runs that build a cell at once push two images under its tag. If the other run has written its
+        index, that index decides, and the cell's tag is put back. Otherwise the cell's tag decides.
+        """
+        stock, before, writes = self._stock, dict(self._stock.held), len(self._writer.writes)
+        stock.refresh()
+        for cells, tagger in self._groups:
+            images, home = [stock.held[cell.id] for cell in cells], stock.homes(cells[0])[0]
+            if index := tagger.index_of_another_run(self._tags(cells), cell_tags_of(images)):
+                for held in images:
+                    entry = entry_for(index, held.cell)
+                    if entry and entry.digest != held.manifest.digest:
+                        image = home.required(entry.digest)
+                        self._writer.store("copy", home, str(held.tag), image, home)
+                        stock.held[held.cell.id] = structs.replace(held, source=home, manifest=image)
+        return stock.held != before or len(self._writer.writes) > writes
+
+    def _copy_cells(self) -> None:
+        """Copies each cell to the registries that lack it."""
+        for held in self._stock.held.values():
+            name, digest = str(held.tag), held.manifest.digest
+            for home in () if (held.cell.id, digest) in self._spread else self._stock.homes(held.cell):
+                found = held.manifest if home is held.source else self._writer.read(home, name)
+                if found is None or found.digest != digest:
+                    found = self._writer.store("copy", home, name, held.manifest, held.source)
+                # An immutable tag may hold another run's image. An index needs the image, not its tag.
+                if found.digest != digest and not self._writer.read(home, digest):
+                    self._writer.store("copy", home, digest, held.manifest, held.source)
+            self._spread.add((held.cell.id, digest))
+
+    def _write_tags(self) -> list[Reference]:
         """Moving tags come last, so that each leads to something that has its fixed tags."""
         references: list[Reference] = []
-        work = []
+        work, newcomers = [], cache(self._newcomers)
         for cells, tagger in self._groups:
-            images = [self._stock.held[cell.id] for cell in cells]
-            tags = self._tags(cells)
-            fixed = [tag.name for tag in tags if tag.kind != "moving-tags"]
-            index = make_index(
-                [(each, each.source.labels(each.manifest)) for each in images], self._release, fixed
-            )
+            images, tags = [self._stock.held[cell.id] for cell in cells], self._tags(cells)
+            labelled = [(held, held.source.labels(held.manifest)) for held in images]
+            index = make_index(labelled, self._release, tags)
             work += [(tag, tagger, index) for tag in tags]
-        for tag, tagger, index in sorted(work, key=lambda each: each[0].kind == "moving-tags"):
+        for tag, tagger, index in sorted(work, key=lambda item: item[0].kind == "moving-tags"):
             ours = self._stock.held[tag.cell.id].manifest if tag.cell else index
-            references += (
-                tagger.move(tag, index, ours) if tag.kind == "moving-tags" else tagger.write_once(tag, ours)
-            )
+            moves = tag.kind == "moving-tags"
+            references += tagger.move(tag, index, ours, newcomers) if moves else tagger.write_once(tag, ours)
         return references
 
+    def _newcomers(self, repository: Repository) -> list[Manifest]:
+        names = (
+            name
+            for name in self._stock.new_names(repository)
+            if not self._writer.has_stored(repository, name)
+        )
+        return list(filter(None, map(repository.manifest, names)))
+
     def _tags(self, cells: Sequence[Cell]) -> list[Tag]:
-        time = self._release.time
+        when = self._release.time
         if self._release.nightly_run:
             # From its images, so that a re-run on the next day gives the same tags.
             held = [self._stock.held.get(cell.id) for cell in cells]
-            time = time_of(
+            when = time_of(
                 max((each.tag.generation if each else self._stock.generation).number for each in held)
             )
-        return tags_for(cells, self._settings, self._release, time, os.environ)
+        return tags_for(cells, self._settings, self._release, when, os.environ)

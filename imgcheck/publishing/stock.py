@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from datetime import timedelta
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from imgcheck.model import Cell
 from imgcheck.publishing import cell_tags
-from imgcheck.publishing.cell_tags import CellTag, Generation
+from imgcheck.publishing.cell_tags import CellTag, Generation, number_of, time_of
 from imgcheck.publishing.destinations import Destinations
 from imgcheck.publishing.release import Release
 from imgcheck.registry.manifests import Manifest
@@ -38,9 +39,11 @@ class Stock:
         self._destinations = destinations
         self._release = release
         self._tags: dict[Repository, dict[str, list[CellTag]]] = {}
+        self._names: dict[Repository, set[str]] = {}
         for repository in dict.fromkeys(each for cell in cells for each in self.homes(cell)):
             self._tags[repository] = defaultdict(list)
-            for tag in filter(None, map(cell_tags.parse, list_tags(repository))):
+            self._names[repository] = set(list_tags(repository))
+            for tag in filter(None, map(cell_tags.parse, self._names[repository])):
                 self._tags[repository][tag.stem].append(tag)
         self.generation = self._generation()
         """That of the images that this run builds."""
@@ -59,13 +62,32 @@ class Stock:
             self.held[cell.id] = Held(cell, tag, home, manifest)
         return self.held.get(cell.id)
 
+    def refresh(self) -> None:
+        """Reads each cell's tag again, since another run may have pushed over it."""
+        for name, held in self.held.items():
+            self.held[name] = structs.replace(
+                held, manifest=held.source.manifest(str(held.tag)) or held.manifest
+            )
+
+    def new_names(self, repository: Repository) -> list[str]:
+        """The tags, other than those of cells, that have appeared since this run began."""
+        return [
+            name
+            for name in repository.tags()
+            if name not in self._names[repository] and not cell_tags.parse(name)
+        ]
+
     def _generation(self) -> Generation:
-        if self._release.nightly_run is None:
+        release = self._release
+        if release.fresh_run is None:
             return Generation()
-        run = cell_tags.short_hash(self._release.nightly_run)
+        run, time = cell_tags.short_hash(release.fresh_run), release.time
         known = [tag.generation for stems in self._tags.values() for tags in stems.values() for tag in tags]
-        begun = [each for each in known if each.run == run]
-        return min(begun, default=Generation(int(f"{self._release.time:%Y%m%d%H%M%S}"), run))
+        if not release.nightly_run and (newest := max(known, default=Generation()).number):
+            # The rebuilt images must count as the newest, even if a clock is wrong or a plan is old.
+            time = max(time, time_of(newest) + timedelta(seconds=1))
+        begun = [generation for generation in known if generation.run == run]
+        return min(begun, default=Generation(number_of(time), run))
 
     def _newest(self, cell: Cell) -> Held | None:
         stem = cell_tags.stem(cell, self._release.side_branch)

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from imgcheck.arch import ARCHES
 from imgcheck.config.schema import Publish
-from imgcheck.config.templates import fill
+from imgcheck.config.templates import fill, placeholders
 from imgcheck.errors import UsageError
 from imgcheck.model import Cell
 from imgcheck.publishing.cell_tags import PREFIX, joint_key, slug
@@ -33,6 +33,10 @@ class Tag(Struct, frozen=True):
     template: str
     image: str
     """The image or the index that it names, in words."""
+
+    @property
+    def names_commit(self) -> bool:
+        return not {"sha", "sha8"}.isdisjoint(placeholders(self.template))
 
 
 def by_index(cells: Iterable[Cell]) -> list[list[Cell]]:

@@ -41,6 +41,7 @@ class Repository:
         self.address = address
         self._stop = stop
         self._session = Session(address, stop, actions=actions)
+        self._configs: dict[str, dict[str, Any]] = {}
 
     def tags(self) -> list[str]:
         """Empty if there is no such repository. Most registries make one on the first push."""
@@ -77,8 +78,12 @@ class Repository:
         """The `config` part of the image's configuration, which has `Labels` and `OnBuild`, among others."""
         if (config := image.contents.config) is None:
             return {}
-        response = self._session.request("give an image's settings", "GET", f"blobs/{config.digest}", (200,))
-        return self._decoded(response, _ImageConfig).config or {}
+        if config.digest not in self._configs:
+            response = self._session.request(
+                "give an image's settings", "GET", f"blobs/{config.digest}", (200,)
+            )
+            self._configs[config.digest] = self._decoded(response, _ImageConfig).config or {}
+        return self._configs[config.digest]
 
     def labels(self, image: Manifest) -> dict[str, str]:
         labels = self.config(image).get("Labels")

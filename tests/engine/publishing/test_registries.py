@@ -180,29 +180,32 @@ def test_a_registry_that_goes_down_leaves_no_tag_anywhere_and_the_next_run_finis
     assert len(site.images("default")) == 2
 
 
-def test_the_loser_of_a_race_adopts_the_winners_image(site):
-    commit = site.set_up(arches='"x86_64"')
-    site.ecr.is_immutable = lambda tag: tag != "default"
+@pytest.mark.parametrize("immutable", [True, False])
+def test_the_loser_of_a_race_adopts_the_winners_image(site, immutable):
+    files = {"Dockerfile": "FROM scratch\nCOPY src /src\nARG WHO\nLABEL who=$WHO\n"}
+    targets = APP + 'args.WHO = { env = "WHO", default = "rival", key = false }'
+    commit = site.set_up(targets=targets, files=files, arches='"x86_64"')
+    site.ecr.is_immutable = lambda tag: immutable and tag != "default"
     rival, winners = site.clone(commit), []
 
     def let_the_rival_win(request):
         if request.method == "PUT" and "/manifests/imgcheck-" in request.path:
             site.ecr.interfere = lambda _: None
-            command = [
-                sys.executable,
-                "-m",
-                "imgcheck",
-                "publish",
-                "--no-cache",
-                "--arch=x86_64",
-                "--format=json",
-            ]
-            done = subprocess.run([*command, "--out=../rival"], cwd=rival, capture_output=True, check=True)
-            winners.append(json.loads(done.stdout)["cells"][0]["image"])
+            command = [sys.executable, "-m", "imgcheck", "publish", "--format=json", "--out=../rival"]
+            env = os.environ | {"WHO": ""}
+            done = subprocess.run(command, cwd=rival, env=env, capture_output=True, check=True)
+            winners.append(json.loads(done.stdout))
 
     site.ecr.interfere = let_the_rival_win
-    assert [site.publish()["cells"][0]["image"]] == winners
-    assert site.images("default") == [winners[0].partition("@")[2]]
+    loser, (winner,) = site.publish(env={"WHO": "loser"}), winners
+    assert (loser["references"], loser["cells"][0]["image"]) == (
+        winner["references"],
+        winner["cells"][0]["image"],
+    )
+    (cell_tag,) = site.all_tags() - site.tags()
+    assert (
+        site.images("default") == [site.digest(cell_tag)] == [winner["cells"][0]["image"].partition("@")[2]]
+    )
 
 
 @pytest.fixture

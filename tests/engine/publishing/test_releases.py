@@ -1,10 +1,11 @@
 """What a publish builds, and which tags it writes."""
 
 import json
-from datetime import datetime, timezone
+from datetime import datetime, timedelta, timezone
 
 import pytest
 
+from imgcheck.pipeline import pruning
 from testbed import images
 from tests.engine.publishing.site import APP, built, nightly
 
@@ -245,5 +246,41 @@ def test_tags_whose_image_was_deleted_are_mended(site):
     site.set_up(hosts=[site.backends[0].host])
     gone = site.publish()["cells"][0]["image"]
     assert site.crane("delete", gone) is not None
-    assert built(site.publish("--no-cache")) == BOTH[:1]
+    assert built(site.publish()) == BOTH[:1]
     site.assert_whole(0)
+
+
+def test_no_cache_builds_a_new_generation_and_moves_only_the_moving_tags(site, imgcheck, monkeypatch):
+    monkeypatch.setattr(pruning, "MAY_BE_RUNNING", timedelta.max)
+    settings = 'publish = { tags = ["{sha8}", "{sha8}-{arch}"], moving-tags = ["latest", "{arch}"] }'
+    fixed = site.set_up(settings, files={"Dockerfile": "FROM scratch\nCOPY src /src\n"})[:8]
+    site.ecr.is_immutable = lambda tag: tag.startswith((fixed, "imgcheck-"))
+    site.publish()
+    tags, seen = site.tags(), [site.images("latest")]
+    assert "push" in {write["action"] for write in site.publish("--no-cache", "--dry-run")["writes"]}
+    for command in ("publish", "ci"):
+        ran = imgcheck(command, "--no-cache", "--format=json", env={"IMGCHECK_EVENT": "manual"})
+        assert (ran.code, built(ran.json)) == (0, BOTH), ran.err
+        assert "builds every cell again" in ran.json["notes"][0]
+        assert f":{fixed} is written only once, so it keeps its earlier images" in ran.json["notes"][1]
+        seen.append([cell["image"].partition("@")[2] for cell in ran.json["cells"]])
+        assert site.images("latest") == seen[-1] == [site.digest("x86_64"), site.digest("aarch64")]
+    assert len({image for images in seen for image in images}) == 6
+    assert (site.tags(), site.images(fixed)) == (tags, seen[0])
+    assert imgcheck("prune", "--keep=1", "--format=json").json["items"] == []
+    docs = site.repo.commit({"README": "words"})
+    assert (built(site.publish()), site.images(docs[:8])) == ([], seen[-1])
+
+
+def test_the_machines_of_one_run_rebuild_together(site):
+    site.set_up()
+    site.publish()
+    old, run = site.images("default"), {"env": {"IMGCHECK_RUN": "7"}}
+    assert built(site.publish("--no-cache", "--cell", BOTH[0], **run)) == BOTH[:1]
+    assert f"no registry has {BOTH[1]}" in site.publish("--no-cache", "--join", code=1, **run)
+    site.publish("--join")
+    assert [image in old for image in site.images("default")] == [False, True]
+    result = site.publish("--no-cache", **run)
+    assert (built(result), "has built 1 of its 2 cells already" in result["notes"][0]) == (BOTH[1:], True)
+    assert set(old).isdisjoint(site.images("default"))
+    assert (built(site.publish("--no-cache", "--join", **run)), site.writes()) == ([], [])
