@@ -20,7 +20,7 @@ _ECR = re.compile(
 )
 _ECR_PUBLIC = ("public.ecr.aws", "ecr-public.aws.com")
 _GOOGLE = re.compile(r"[a-z0-9-]+-docker\.pkg\.dev|(?:[a-z]+\.)?gcr\.io")
-_HAS_HOST = re.compile(r"(?:localhost|[^/]*[.:][^/]*)/")
+_HAS_HOST = re.compile(r"(?:localhost|[^/.:]*[.:][^/]*)/")
 _LONGEST = 255
 
 

@@ -49,7 +49,7 @@ def without_secrets(text: str, *secrets: str) -> str:
     """A URL's query can be a signature."""
     for secret in filter(None, secrets):
         text = text.replace(secret, "***")
-    return re.sub(r"(://[^\s?]*)\?[^\s\"]+", r"\1", text)[:500]
+    return re.sub(r"(://[^\s?]*)\?[^\s\"]+", r"\1", text[:2000])[:500]
 
 
 def refusal(address: Address, doing: str, response: Response, *secrets: str) -> RegistryError:
