@@ -9,11 +9,11 @@ from imgcheck.ci.permission import with_right_to_publish
 from imgcheck.errors import ImgcheckError
 from imgcheck.model import Cell, CellResult, Plan, RunResult, Verdict
 from imgcheck.pipeline import stored_results
+from imgcheck.pipeline.log_files import explain_files
 from imgcheck.pipeline.validation import validate_config
 from imgcheck.planning.planner import make_plan
 from imgcheck.planning.scope import Request
 from imgcheck.planning.workspace import open_workspace
-from imgcheck.triage.files import explain_files
 
 __all__ = [
     "Cell",

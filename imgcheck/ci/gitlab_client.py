@@ -1,8 +1,10 @@
 """The calls to GitLab's API that start a pipeline. None follows a redirect, so a token reaches one host."""
 
+import glob
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from itertools import count
 from typing import Any, TypeVar
 
@@ -60,8 +62,8 @@ class Client:
                 "list the protected branches", ACCESS_TOKEN, "GET", "protected_branches", params=query
             )
             for rule in self._decoded(answer, list[_Rule]):
-                pattern = ".*".join(map(re.escape, rule.name.split("*")))
-                if found := next((branch for branch in branches if re.fullmatch(pattern, branch)), None):
+                pattern = "*".join(map(glob.escape, rule.name.split("*")))
+                if found := next((branch for branch in branches if fnmatchcase(branch, pattern)), None):
                     return found
             if not answer.headers.get("X-Next-Page"):
                 return None
