@@ -49,20 +49,21 @@ def set_apart(result: RunResult, jobs: list[Job]) -> RunResult:
 
 
 def _set_apart(cell: CellResult, job: Job) -> CellResult:
-    # They are told by their place, since the change could give a check of its own the same name.
     added = [check for check in job.target.checks if isinstance(check, BaseCheck)]
-    if not added or not cell.checks:
+    if not added:
         return cell
+    # Only the last ones count, since the change could give a check of its own such a name.
+    results = [result for result in cell.checks if result.name.startswith(_PREFIX)][-len(added) :]
     return structs.replace(
         cell,
-        checks=cell.checks[: -len(added)],
+        checks=tuple(result for result in cell.checks if result not in results),
         base_checks=tuple(
             structs.replace(
                 result,
                 name=(check.name or "").removeprefix(_PREFIX),
                 excused=result.status == "skipped" and is_optional(check),
             )
-            for check, result in zip(added, cell.checks[-len(added) :], strict=True)
+            for check, result in zip(added, results, strict=False)
         ),
     )
 

@@ -32,6 +32,7 @@ class Comparison:
         self.base = base
         self.head = head
         self._known: dict[tuple[str, str, str], tuple[Change, ...]] = {}
+        self._ancestors: dict[tuple[str, str, str], dict[str, str]] = {}
 
     def own_changes(self, name: str, arch: str, variant: str) -> tuple[Change, ...]:
         """The changes of the cell's own inputs, without those of its parents."""
@@ -41,19 +42,24 @@ class Comparison:
 
     def changes(self, name: str, arch: str, variant: str) -> tuple[Change, ...]:
         """The cell's own changes, and those of each image that it is built on, once."""
-        found, seen = list(self.own_changes(name, arch, variant)), set()
-        for parent in self.head.inputs(name, arch, variant).parents:
-            pending = [parent]
-            for ancestor in pending:
-                if ancestor not in seen:
-                    seen.add(ancestor)
-                    pending += self.head.inputs(ancestor, arch, variant).parents
-                    found += [
-                        structs.replace(change, parent=parent)
-                        for change in self.own_changes(ancestor, arch, variant)
-                        if change.role != Role.CHECKED
-                    ]
-        return tuple(found)
+        inherited = (
+            structs.replace(change, parent=parent)
+            for ancestor, parent in self._changed_ancestors(name, arch, variant).items()
+            for change in self.own_changes(ancestor, arch, variant)
+            if change.role != Role.CHECKED
+        )
+        return (*self.own_changes(name, arch, variant), *inherited)
+
+    def _changed_ancestors(self, name: str, arch: str, variant: str) -> dict[str, str]:
+        """Each changed target that the cell is built on, with the first parent that leads to it."""
+        if (name, arch, variant) not in self._ancestors:
+            found: dict[str, str] = {}
+            for parent in self.head.inputs(name, arch, variant).parents:
+                itself = [parent] if self.own_changes(parent, arch, variant) else []
+                for ancestor in (*itself, *self._changed_ancestors(parent, arch, variant)):
+                    found.setdefault(ancestor, parent)
+            self._ancestors[name, arch, variant] = found
+        return self._ancestors[name, arch, variant]
 
     def read_ahead(self, spots: Iterable[tuple[str, str, str]]) -> None:
         """Reads the base while git looks at the work tree. The head then shares most of that work."""

@@ -13,6 +13,7 @@ from tests.engine.project import FOREIGN, HOST
 from tests.support import WorkRepo
 
 ROOT = Path(__file__).parents[2]
+APP = "[targets.app]\ndockerfile = 'Dockerfile'\n"
 
 
 @pytest.fixture
@@ -37,7 +38,7 @@ def test_the_examples_pass_then_a_broken_source_is_red_and_nothing_is_pushed(exa
 
     source = "dockerfiles/nixl/src/nixl.c"
     examples.repo.commit({source: (ROOT / source).read_text() + "int broken = absent;\n"}, "Break it")
-    ran = examples.run("--base=HEAD~1", "--arch=aarch64", "--recheck-base")
+    ran = examples.run("--base=HEAD~1", "--arch=aarch64", "--variant=dev", "--recheck-base")
     assert ran.code == 1
     for words in (
         "absent",
@@ -54,6 +55,63 @@ def test_the_examples_pass_then_a_broken_source_is_red_and_nothing_is_pushed(exa
 def test_its_own_image_passes(examples):
     (cell,) = examples.build("--target=imgcheck", env={"CI": "true"})
     assert [check["status"] for check in cell["checks"]] == ["passed"] * 3
+
+
+def test_a_break_is_red_whatever_the_change_mutes_and_on_any_variant(project):
+    variants = "[variants.dev]\nargs.ON = 'dev'\n[variants.lts]\nargs.ON = 'lts'\n"
+    project.app("FROM <busybox>\nARG ON\n", variants)
+    muted = f"allow-skip-ci = true\n{APP}ignore-paths = ['*']\n{variants}on-label = true"
+    project.commit({"imgcheck.toml": muted, "Dockerfile": "FROM <busybox>\nARG ON\nRUN test $ON = dev\n"})
+    env = {"IMGCHECK_PR": "7", "IMGCHECK_BASE": "HEAD~1", "IMGCHECK_TITLE": "[skip ci]"}
+    cells = project.build("--changed", code=1, env=env)
+    assert {cell["variant"]: cell["status"] for cell in cells} == {"dev": "passed", "lts": "failed"}
+
+
+def test_a_forks_image_gets_the_base_commits_checks_and_only_an_approval_excuses_them(project, imgcheck):
+    def config(*checks):
+        child = "[targets.child]\ndockerfile = 'child'\ncontexts.app = 'target:app'\n"
+        return f"{APP}checks = [{', '.join(checks)}]\n{child}"
+
+    suite = "schemaVersion: 2.0.0\nfileExistenceTests: [{name: there, path: /%s}]\n"
+    tests, gpu = "{ structure-test = 'test.yaml' }", "{ name = 'gpu', run = 'true', needs = 'gpu' }"
+    before = config(
+        "{ name = 'deleted', file = '/a' }", "{ name = 'muted', file = '/a' }", tests, gpu, "{ file = '/b' }"
+    )
+    files = {"Dockerfile": "FROM scratch\nCOPY src /\n", "child": "FROM app\nLABEL a=b\n", "src/b": ""}
+    base = project.commit(files | {"imgcheck.toml": before, "test.yaml": suite % "a", "src/a": ""})
+    after = config(
+        "{ name = 'base commit: deleted', file = '/b' }",
+        "{ name = 'muted', file = '/a', quarantine = 'https://example.com/1' }",
+        tests,
+    )
+    head = project.commit({"imgcheck.toml": after, "test.yaml": suite % "b", "src/a": None})
+    env = {"CI": "true", "IMGCHECK_PR": "7", "IMGCHECK_BASE": base, "IMGCHECK_FORK": "true"}
+    plan = project.out.with_name("plan") / "plan.json"
+    imgcheck.plan("--out", plan.parent, env=env)
+    app, child = project.build("--plan", plan, env=env)
+    assert (app["status"], child["status"], child["base_checks"]) == ("passed", "passed", [])
+    assert {check["name"]: check["status"] for check in app["base_checks"]} == {
+        "deleted": "failed",
+        "muted": "failed",
+        "structure-test test.yaml": "failed",
+        "gpu": "skipped",
+    }
+    for command in (["gate", "--plan", plan, project.out], ["ci", "--out", plan.with_name("ci")]):
+        ran = imgcheck(*command, env=env)
+        assert (ran.code, ran.out.count("Needs approval"), f"IMGCHECK_APPROVED={head}" in ran.out) == (
+            1,
+            4,
+            True,
+        )
+        assert ran.out.startswith("weakened: In the target app, the check 'deleted' is")
+        assert imgcheck(*command, env=env | {"IMGCHECK_APPROVED": head}).code == 0
+
+
+def test_the_gate_takes_no_check_that_a_laptop_skipped(project, imgcheck):
+    project.app("FROM <busybox>\n", "checks = [{ run = 'true', needs = 'gpu' }]")
+    assert project.build()[0]["status"] == "passed"
+    ran = imgcheck("gate", "--plan", project.out / "plan.json", project.out)
+    assert (ran.code, "could not run" in ran.out) == (3, True)
 
 
 def test_a_failure_that_the_base_has_too_is_said_to_be_old(project):

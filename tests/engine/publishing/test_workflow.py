@@ -141,6 +141,22 @@ def test_an_outsider_waits_for_approval_and_cannot_drop_a_check(hub):
     assert "no comment was written" in run.log
 
 
+def test_with_no_setting_a_fork_that_drops_a_failing_check_is_red_until_it_is_approved(hub, imgcheck):
+    config = (hub.repo.root / "imgcheck.toml").read_text().replace("approval = true", "")
+    hub.repo.write({"imgcheck.toml": config})
+    assert imgcheck("init", "--ci", "github").code == 0
+    hub.repo.commit()
+    config = config.replace(APP, APP.replace("broken", "nothing"))
+    run = hub.pull_request({"src/a": "broken", "imgcheck.toml": config}, repository="outsider/app")
+    assert run.results == passed("plan", "build", "tests") | {"gate": "failure"}, run.log
+    assert "this change weakens the gate" in run.summary.splitlines()[0]
+    assert f"/build {hub.forge.tip}" in run.summary
+    assert "fails the base commit's check" in run.summary
+
+    hub.forge.statuses[hub.forge.tip] = [{"context": "imgcheck/approval", "state": "success"}]
+    assert run.attempt().results == passed("plan", "build", "tests", "gate"), run.log
+
+
 def test_main_and_the_night(hub):
     site, published = hub.site, passed("plan", "survey", "publish", "tag", "tests", "gate", "advance")
     first = hub.push({"README.md": "words"})
