@@ -16,7 +16,7 @@ _MAX_FILE_BYTES = 64 << 10
 _MIN_LENGTH = 8
 _MIN_RANDOM_LENGTH = 16
 _WORDS_OR_NUMBER = re.compile(r"[A-Za-z]?[a-z]*(?:[-_. ][a-z]+)*|[A-Z_]+|[\d.]+")
-_PATH_OR_URL = re.compile(r"(?:~|\.{0,2})(?:/[a-z_.][\w.-]*)+/?|\w+://.*")
+_PATH_OR_URL = re.compile(r"(?:~|\.{0,2})/[A-Z]?[a-z_.]{3,}(?:/[\w.@-]+)*/?|\w+://.*")
 _FILE_SUFFIX = re.compile(r"(?i)_(?:file(?:_override)?|path)$")
 _SETTING = re.compile(r"""(?m)(?<![\w-])([\w-]{1,64})[ \t]*[=:][ \t]*["']?([^\s"';]+)""")
 _LOGIN_FIELDS = ("auth", "authorization")

@@ -13,18 +13,19 @@ _KINDS_OF_KEY = (
 _ENDING = r"(?:_base|_b|_json|_pem|_value|_data|_ro|_rw|_dev|_prod|_production|_staging)?$"
 _CREDENTIAL = re.compile(
     r"(?:token|secret|passw(?:or)?d|passphrase|_(?:pass|pat|jwt|auth_config|creds|credentials?|access_key_id)"
-    rf"|\w_(?:pwd|auth)|_(?:{_KINDS_OF_KEY})_?key){_ENDING}"
+    rf"|\w_(?:pwd|psw|auth)|_(?:{_KINDS_OF_KEY})_?key){_ENDING}"
 )
 _POSSIBLE_CREDENTIAL = re.compile(
-    rf"_(?:token|secret|password|passwd|jwt)_|_(?:key|psw|connection_string|webhook(?:_url)?)(?:_id)?{_ENDING}"
+    rf"_(?:token|secret|password|passwd|jwt)_|_(?:key|connection_string|webhook(?:_url)?)(?:_id)?{_ENDING}"
 )
 _NO_CREDENTIAL = re.compile(
     # A switch, a value that a front end ships to browsers, a tokenizer's marker, a pass of a compiler,
     # a public key, or where a credential is kept.
     r"^_(?:use|enable|disable|skip|with|without|no|require|allow|has|is|vite|react_app|vue_app)_"
-    r"|_(?:public|publishable)_|_(?:bos|eos|pad|unk|sep|cls|mask|max|per)_token$"
+    r"|^(?:_next|_nuxt|_expo)?_public_|_(?:bos|eos|pad|unk|sep|cls|mask|max|per)_token$"
     r"|_(?:first|second|single|two|multi|build|pgo)_pass$"
-    r"|_(?:gpg|pgp|pub|cache)_?key|_(?:file|path|dir|name|ttl|length|version)$|^_google_application_"
+    r"|_(?:gpg|pgp|pub|public|publishable|cache)_?(?:api_)?key"
+    r"|_(?:file|path|dir|name|ttl|length|version)$|^_google_application_"
 )
 _URL_LOGIN = re.compile(r"""://([^\s:/?#@"'<>\\]*):([^\s/?"<>\\]+)@(?!sha(?:256|512):)""", re.ASCII)
 _URL_FIELD = re.compile(

@@ -56,7 +56,7 @@ class Text(Struct, frozen=True):
         expect: Sequence[str],
         reject: Sequence[str],
         *,
-        stop: Stop | None = None,
+        stop: Stop,
         by_line: bool = True,
         show: bool = True,
     ) -> None:
@@ -67,7 +67,7 @@ class Text(Struct, frozen=True):
         wanted = [*((pattern, True) for pattern in expect), *((pattern, False) for pattern in reject)]
         with Searcher() as searcher:
             for pattern, is_wanted in wanted:
-                if (searcher.first_match(pattern, [text], stop or Stop(), flags) is not None) != is_wanted:
+                if (searcher.first_match(pattern, [text], stop, flags) is not None) != is_wanted:
                     problem = (
                         f"does not match {pattern!r}" if is_wanted else f"matches {pattern!r}, and must not"
                     )

@@ -115,7 +115,7 @@ def test_the_jobs_own_credentials_are_masked(tmp_path):
     for name, text in files.items():
         (tmp_path / name).write_text(text)
     env = {name: str(tmp_path / name) for name in files} | {
-        "AWS_SECRET_ACCESS_KEY": "/Jalr0005XUtnFEMI/K7MDENG",
+        "AWS_SECRET_ACCESS_KEY": "/walr0005XUtnFEMI/K7MDENG",
         "CI_JOB_TOKEN": "64_Xy0006abcd",
         "CI_REPOSITORY_URL": "https://gitlab-ci-token:Zx0007-abcd@gitlab.example.com/shop.git",
         "DOCKER_AUTH_CONFIG": json.dumps({"auths": {"registry.example.com": {"auth": login}}}),

@@ -42,6 +42,7 @@ def evaluated(args, env, **run):
         "GPG_PASSPHRASE",
         "COMPOSER_AUTH",
         "client-secret",
+        "ECR_PUBLIC_PASSWORD",
     ],
 )
 def test_names_of_credentials(name):

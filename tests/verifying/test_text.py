@@ -5,6 +5,7 @@ from itertools import chain, repeat
 
 import pytest
 
+from imgcheck.stopping import Stop
 from imgcheck.verifying.outcome import MAX_TEXT, MOST_CHUNKS, Failed, Text
 
 
@@ -21,7 +22,7 @@ def test_only_the_end_of_a_flood_is_kept():
 
 def test_output_whose_start_the_engine_may_have_dropped_is_not_searched():
     with pytest.raises(Failed, match="1,000,000 lines"):
-        Text.read(repeat(b"y\n", MOST_CHUNKS + 1)).require("its output", (), ["error"])
+        Text.read(repeat(b"y\n", MOST_CHUNKS + 1)).require("its output", (), ["error"], stop=Stop())
 
 
 def test_a_line_is_never_shown_cut():

@@ -1,0 +1,48 @@
+import base64
+import hashlib
+import json
+import subprocess
+
+TOKEN, PASSWORD, CLOUD_KEY = "Zq8vK2mX7pL4", 'Hn5"tR9wB3', "wJalr7XUtnFEMI/K7MDENG"
+SETTINGS = """
+args = { NPM_TOKEN = { env = "CI_NPM" } }
+prepare = { run = "env" }
+"""
+
+
+def test_a_planned_build_gets_the_credential_and_shows_it_nowhere(
+    each_engine, project, imgcheck, tmp_path, monkeypatch
+):
+    digest = hashlib.sha256(f"{TOKEN}\n".encode()).hexdigest()
+    project.app(
+        """
+        FROM <busybox>
+        ARG NPM_TOKEN
+        ARG DB_PASSWORD
+        RUN echo <new> $NPM_TOKEN $DB_PASSWORD; echo $NPM_TOKEN | base64; echo $NPM_TOKEN | sha256sum; false
+        """,
+        SETTINGS,
+    )
+    plan = tmp_path / "plan.json"
+    plan.write_text(json.dumps(imgcheck.plan("--all")))
+    (cell,) = project.build("--plan", plan, code=3)
+    assert "$CI_NPM is unset" in cell["verdict"]["summary"]
+
+    commands, start = [], subprocess.Popen.__init__
+
+    def recorded(process, command, *args, **options):
+        commands.append(str(command))
+        start(process, command, *args, **options)
+
+    monkeypatch.setattr(subprocess.Popen, "__init__", recorded)
+    env = {"CI_NPM": TOKEN, "AWS_SECRET_ACCESS_KEY": CLOUD_KEY}
+    for options in (["--plan", plan], ["--all", f"--build-arg=DB_PASSWORD={PASSWORD}"]):
+        ran = project.run(*options, env=env)
+        assert ran.code == 1
+        assert digest in project.logs()
+        written = "".join(
+            [ran.out, ran.err, *commands, *(path.read_text() for path in project.out.iterdir())]
+        )
+        encoded = base64.b64encode(TOKEN.encode()).decode()
+        assert [secret for secret in (TOKEN, encoded, CLOUD_KEY, PASSWORD[4:]) if secret in written] == []
+    assert project.results()["cells"][0]["verdict"]["reproduce"].endswith("--build-arg DB_PASSWORD")
