@@ -1,5 +1,6 @@
 """Real apt, against an archive on loopback that misbehaves."""
 
+import base64
 import json
 import subprocess
 import tarfile
@@ -64,33 +65,83 @@ def test_the_settings_reach_apt_however_it_is_started(project):
     assert project.build(code=1)[0]["verdict"]["location"] == "Dockerfile:3"
 
 
-def layers_and_history(engine, tag, archive):
-    archive.write_bytes(b"".join(engine.images.get(tag).save()))
+def layers_and_history(tool, tag, archive):
+    """Each layer above the base image's, file by file, and the command of each step."""
+    subprocess.run([tool, "save", "--output", archive, tag], check=True, capture_output=True)
     with tarfile.open(archive) as saved:
-        top = json.load(saved.extractfile("manifest.json"))[0]["Layers"][1:]
-        files = []
-        for each in top:
-            with tarfile.open(fileobj=saved.extractfile(each)) as layer:
-                files.append(sorted(layer.getnames()))
-    return files, [step["CreatedBy"] for step in engine.images.get(tag).history()]
+        (manifest,) = json.load(saved.extractfile("manifest.json"))
+        history = [step["created_by"] for step in json.load(saved.extractfile(manifest["Config"]))["history"]]
+        layers = []
+        for name in manifest["Layers"][1:]:
+            with tarfile.open(fileobj=saved.extractfile(name)) as layer:
+                layers.append({file.name: described(layer, file) for file in layer})
+    archive.unlink()
+    return layers, history
+
+
+def described(layer, file):
+    content = layer.extractfile(file).read() if file.isfile() else file.linkname
+    return file.type, file.mode, file.uid, file.gid, content
+
+
+def program(commands):
+    """Steps that run the commands where imgcheck cannot read them, as in a program of the base image."""
+    encoded = base64.b64encode(commands.encode()).decode()
+    return f"RUN echo {encoded} | base64 -d > /program\nRUN sh /program # <new>\n"
+
+
+PACK = "tar --mtime=@0 --sort=name -cf - /etc/apt | gzip -n > /backup.tgz"
+HASH = "find /etc/apt -type f | sort | xargs cat | md5sum > /sum"
+SEEN = f"""
+ARG A=1
+RUN apt-get --version > /version # <new>
+RUN cp -r /etc/apt /saved && apt-get --version
+RUN apt-get --version && {PACK}
+RUN ["sh", "-c", "cd /etc/apt/apt.conf.d && ls > /list"]
+RUN echo /etc/apt/apt.conf.d > /folders
+RUN cat /folders | xargs ls > /other-list
+COPY hash.sh /usr/local/bin/renamed
+RUN sh /usr/local/bin/renamed
+RUN rm /etc/apt/apt.conf.d/*
+RUN apt-get --version
+"""
+REMOVED = """
+ENV SETTINGS=/etc/apt
+RUN apt-get --version && find $SETTINGS/apt.conf.d -delete 2>/dev/null; true # <new>
+RUN cd /etc && rm -rf apt || true
+RUN perl -e 1
+"""
 
 
 @pytest.mark.parametrize(
-    "dockerfile",
+    ("dockerfile", "attempts"),
     [
-        pytest.param("FROM <lts>\nARG A=1\nRUN apt-get --version > /version # <new>\n", id="debian"),
-        pytest.param("FROM <busybox>\nRUN ! apt-get update && touch /a # <new>\n", id="no-apt"),
-        pytest.param("FROM <lts>\nRUN cp -r /etc/apt /saved # <new>\n", id="copies-the-settings"),
-        pytest.param("FROM <lts>\nRUN rm /etc/apt/apt.conf.d/* # <new>\n", id="deletes-the-settings"),
-        pytest.param("FROM <lts>\nRUN cd /etc/apt; rm -r *.d # <new>\nRUN true\n", id="deletes-unseen"),
+        pytest.param("FROM <busybox>\nRUN ! apt-get update && touch /a # <new>\n", 1, id="no-apt"),
+        pytest.param("FROM <lts>" + SEEN, 1, id="steps-that-read-the-folder"),
+        pytest.param("FROM <lts>" + REMOVED, 1, id="steps-that-remove-the-folder"),
+        pytest.param("FROM <lts>\n" + program("cp -r /etc/apt /saved"), 2, id="program-copies"),
+        pytest.param("FROM <lts>\n" + program(PACK), 2, id="program-packs"),
+        pytest.param("FROM <lts>\n" + program("apt-config dump > /dump"), 2, id="program-dumps"),
+        pytest.param("FROM <lts>\n" + program("rm -r /etc/apt"), 2, id="program-fails-to-remove"),
+        pytest.param("FROM <lts>\n" + program("rm -r /etc/apt 2>&-; true"), 2, id="program-ignores-that"),
     ],
 )
-def test_the_image_is_the_one_that_a_plain_build_makes(project, engine, name, tmp_path, dockerfile):
-    project.app(dockerfile, name=name)
-    hardened = project.build("--load")[0]["image"]
+def test_the_image_is_the_one_that_a_plain_build_makes(project, engine, name, tmp_path, dockerfile, attempts):
+    project.app(dockerfile, files={"hash.sh": HASH}, name=name)
+    (cell,) = project.build("--load")
     plain = ["docker", "buildx", "build", "--quiet", "--load", "--tag", f"{name}:plain", project.repo.root]
     subprocess.run(plain, check=True, capture_output=True)
-    ours, theirs = (layers_and_history(engine, tag, tmp_path / "tar") for tag in (hardened, f"{name}:plain"))
+    ours, theirs = (layers_and_history("docker", tag, tmp_path / "tar") for tag in (cell["image"], plain[6]))
+    assert ours == theirs
+    assert cell["attempts"] == attempts
+
+
+def test_podman_too_makes_the_files_of_a_plain_build(project, use_engine, tmp_path):
+    use_engine("podman")
+    project.app("FROM <lts>\n" + program(f"{PACK}; rm -r /etc/apt; true") + "RUN perl -e 1\n")
+    (cell,) = project.build("--load")
+    subprocess.run(["podman", "build", "--tag=plain", project.repo.root], check=True, capture_output=True)
+    ours, theirs = (layers_and_history("podman", tag, tmp_path / "tar") for tag in (cell["image"], "plain"))
     assert ours == theirs
 
 
@@ -148,11 +199,14 @@ def test_a_stale_index_in_a_cached_layer_is_fetched_again(project, mirror):
     assert project.build()[0]["attempts"] == 2
 
 
-def test_a_dead_source_that_nothing_needs_does_not_break_the_build(project, mirror, other):
+def test_only_a_local_build_goes_on_without_a_dead_source(project, mirror, other):
     other.fault = Fault("reset")
     project.app(using(INSTALL, mirror, other), HAS_IT)
     (cell,) = project.build()
     assert f"apt goes on without {other.url}" in cell["notes"][0]
+    # The layer that lacks the source is in the cache now, and a gate does not take it.
+    (cell,) = project.build(code=3, env={"CI": "true"})
+    assert (cell["verdict"]["blame"], cell["verdict"]["location"]) == ("transient", "Dockerfile:3")
 
 
 @pytest.mark.parametrize(("deb822", "base"), [(False, "<lts>"), (True, "<dev>")])
@@ -165,8 +219,11 @@ def test_a_dead_source_falls_back_to_its_mirror(project, mirror, other, deb822, 
     assert "/copy/greeting_1.deb" in other.served
 
 
-def test_a_preferred_mirror_is_asked_first(project, mirror, other):
+def test_a_preferred_mirror_is_asked_first_and_its_layers_go_when_it_is_replaced(project, mirror, other):
     settings = f'[apt]\nprefer-mirrors = true\nmirrors."{mirror.url}" = ["{other.url}"]'
     project.app(using(INSTALL, mirror), HAS_IT + settings)
     assert project.build()[0]["attempts"] == 1
     assert (mirror.served, other.served[-1]) == ([], "/debian/greeting_1.deb")
+    project.app(using(INSTALL, mirror), HAS_IT + settings.replace(other.url, f"{other.url}/new"))
+    project.build()
+    assert other.served[-1] == "/new/debian/greeting_1.deb"
