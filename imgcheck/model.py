@@ -82,6 +82,8 @@ class Plan(Struct, frozen=True, kw_only=True):
     version: int = 1
     id: str | None = None
     """The same for plans of one run, commit and set of keys."""
+    key_version: int = 1
+    """The version of the encoding that its keys were made with."""
     event: Event
     time: str
     config_from: str | None = None

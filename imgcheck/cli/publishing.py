@@ -83,7 +83,11 @@ def run_publication(workspace: Workspace, order: Order, env: Env, reproduce: Cal
     publication = Publication(reader.config, wanted, release, show, dry_run=order.dry_run)
     publication.notes += notes
     plan = Plan(
-        id=stored.id if stored else None, event=event, time=f"{release.time:%Y-%m-%dT%H:%M:%SZ}", publish=True
+        id=stored.id if stored else None,
+        key_version=release.key_version,
+        event=event,
+        time=f"{release.time:%Y-%m-%dT%H:%M:%SZ}",
+        publish=True,
     )
     built, out = RunResult(status="passed"), order.flags.out
     if publication.missing and order.join:

@@ -11,6 +11,7 @@ from imgcheck.git.repo import GitError
 from imgcheck.model import Cell, Event, Plan, Reason
 from imgcheck.planning.base_config import config_at_base
 from imgcheck.planning.changes import Comparison
+from imgcheck.planning.keys import KEY_VERSION
 from imgcheck.planning.limits import VARIANT_LABEL, Limits
 from imgcheck.planning.reading import InputReader
 from imgcheck.planning.rules import Facts, outputs_under_both
@@ -45,7 +46,7 @@ class Planned(Struct, frozen=True):
 
 def make_plan(workspace: Workspace, head: InputReader, occasion: Occasion, request: Request) -> Planned:
     planned = _planned(workspace, head, occasion, request)
-    plan = structs.replace(planned.plan, config_from=workspace.config_from)
+    plan = structs.replace(planned.plan, config_from=workspace.config_from, key_version=KEY_VERSION)
     if plan.config_from:
         plan = structs.replace(
             plan, notes=(*plan.notes, f"the configuration is that of {plan.config_from[:8]}")

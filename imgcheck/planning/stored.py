@@ -15,6 +15,7 @@ from imgcheck.errors import UsageError
 from imgcheck.git.history import History, Unreachable
 from imgcheck.model import Cell, Plan, moment
 from imgcheck.planning.changes import Comparison
+from imgcheck.planning.keys import KEY_VERSION
 from imgcheck.planning.planner import Occasion, Planned, cell_at, compare
 from imgcheck.planning.reading import InputReader
 from imgcheck.planning.scope import Request, Spot
@@ -27,6 +28,11 @@ _AGAIN = "make it again here with `imgcheck plan --format json`"
 def reopen(workspace: Workspace, path: Path, env: Mapping[str, str]) -> tuple[Plan, InputReader]:
     """The plan, and this checkout as read with the plan's time and arguments."""
     plan = read_plan(path)
+    if plan.key_version != KEY_VERSION:
+        raise UsageError(
+            f"{path} was made by a release of imgcheck that has other keys, so a new plan is needed",
+            hint=f"install the same release in every job, and {_AGAIN}",
+        )
     head = History(workspace.repo).checked_out()[0] if workspace.repo else None
     if head != plan.event.head:
         raise UsageError(

@@ -55,7 +55,7 @@ def _weakenings_as_merged(plan: Plan, workspace: Workspace, head: Checkout) -> l
         if content is None:
             return [Weakening(f"The change moves or removes {head.config_path}.", True)]
         own = Checkout(
-            parse_config(head.config.path, content), lambda: head.snapshot, head.root, is_head=True
+            parse_config(head.config.path, content), lambda: head.snapshot, head.root, is_head=False
         )
     except UsageError as error:
         return [Weakening(f"What the change removes is not known, because of {error.problem}", True)]

@@ -147,6 +147,10 @@ def test_gitlab_pipelines_pass_its_schema(configured, repo, imgcheck, tmp_path):
         ran = imgcheck("plan", "--format=gitlab", *options, env={"VERSION": "1"})
         assert "gate" in yaml.safe_load(ran.out), ran.err
         (tmp_path / f"{name}.yml").write_text(ran.out)
+    repo.commit({"imgcheck.toml": SMALL.replace("app", "renamed")})
+    fork = {"IMGCHECK_PR": "7", "IMGCHECK_BASE": "HEAD~1", "IMGCHECK_FORK": "true"}
+    (tmp_path / "fork.yml").write_text(imgcheck("plan", "--format=gitlab", env=fork).out)
+    assert "approve" in yaml.safe_load((tmp_path / "fork.yml").read_text())
     lint(repo, "check-jsonschema", "--builtin-schema=gitlab-ci", ".gitlab-ci.yml", *tmp_path.glob("*.yml"))
 
 

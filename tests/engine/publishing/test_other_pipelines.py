@@ -54,7 +54,7 @@ def run_pipeline(site, planner, artifacts, **env):
         name
         for stage in child["stages"]
         for name, job in child.items()
-        if "stage" in job and job["stage"] == stage
+        if "stage" in job and job["stage"] == stage and job.get("when") != "manual"
     ]
     return {
         name: run_job(site, child, name, env | {"CI_PIPELINE_SOURCE": "parent_pipeline"}, artifacts)
@@ -82,6 +82,24 @@ def test_gitlab_publishes_main_and_gates_a_merge_request(site, imgcheck, tmp_pat
         "gate": 1,
     }
     assert 'failures="1"' in (tmp_path / "change/imgcheck.xml").read_text()
+
+
+def test_gitlab_keeps_a_forks_dropped_check_red_until_the_manual_job_has_run(site, imgcheck, tmp_path):
+    site.set_up(arches=ONE_ARCH)
+    imgcheck("init", "--ci=gitlab")
+    base, artifacts = site.repo.commit(), tmp_path / "change"
+    config = (site.repo.root / "imgcheck.toml").read_text().replace("broken", "nothing")
+    head = site.repo.commit({"src/a": "broken", "imgcheck.toml": config})
+    request = {"IID": "7", "DIFF_BASE_SHA": base, "PROJECT_ID": "1", "SOURCE_PROJECT_ID": "2"}
+    env = {f"CI_MERGE_REQUEST_{name}": value for name, value in request.items()}
+    env |= {"CI_PIPELINE_SOURCE": "merge_request_event", "CI_PROJECT_ID": "1", "CI_COMMIT_SHA": head}
+    ends = run_pipeline(site, "imgcheck-plan", artifacts, **env)
+    assert ends == {"plan": 0, "build app-x86_64-default": 0, "gate": 1}
+
+    child = yaml.safe_load((artifacts / ".imgcheck/child.yml").read_text())
+    assert run_job(site, child, "approve", env, artifacts) == 0
+    name, value = (artifacts / child["approve"]["artifacts"]["reports"]["dotenv"]).read_text().split("=")
+    assert run_job(site, child, "gate", env | {name: value.strip()}, artifacts) == 0
 
 
 def test_ci_does_what_the_event_calls_for(site, imgcheck, tmp_path):
