@@ -68,7 +68,7 @@ class DockerRuntime:
 
     def history(self, image: str) -> list[str]:
         with doing(f"inspect {image}"):
-            return [step[part] for step in self._api.history(image) for part in ("CreatedBy", "Comment")]
+            return [step["CreatedBy"] for step in reversed(self._api.history(image))]
 
     def saved(self, image: str, stop: Stop) -> Iterator[Member]:
         return self._images.saved(image, stop)

@@ -33,6 +33,8 @@ def read_layers(
     runtime: Runtime, image: ImageFacts, read: Callable[[Iterator[Member]], T], stop: Stop
 ) -> SavedImage[T]:
     """Passes the members of each layer to `read`, in one pass over the archive and in the archive's order."""
+    if not image.layers:
+        return SavedImage([], [])  # Docker refuses to save it.
     results: dict[str, T] = {}
     documents: dict[str, bytes] = {}
     links: dict[str, str] = {}

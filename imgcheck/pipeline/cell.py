@@ -3,26 +3,32 @@
 import threading
 import time
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from imgcheck.arch import ARCHES
 from imgcheck.building import apt
 from imgcheck.building.apt_steps import mounting
 from imgcheck.building.buildah_errands import errands_for
 from imgcheck.building.job import Job
-from imgcheck.building.secrets import Redactor, secret_sources
+from imgcheck.building.secret_values import missing_secrets, why_missing
+from imgcheck.building.secrets import Redactor
 from imgcheck.building.workshop import Workshop
 from imgcheck.config.schema import Settings
 from imgcheck.config.units import seconds, show_seconds
+from imgcheck.engines.runtime import ImageFacts
 from imgcheck.errors import ImgcheckError, InfrastructureError
 from imgcheck.model import CellResult, CheckResult, Status, Verdict
 from imgcheck.pipeline import verdicts
 from imgcheck.pipeline.attempts import MOST_ATTEMPTS, Attempts
+from imgcheck.pipeline.delayed_cache import export_cache
+from imgcheck.pipeline.lineage import Lineage
 from imgcheck.pipeline.log import Log, open_log
 from imgcheck.pipeline.progress import Progress
+from imgcheck.pipeline.secret_scan import SecretScan
 from imgcheck.pipeline.timings import Timings, now
 from imgcheck.stopping import Cancelled, Stop, TimedOut
 from imgcheck.verifying.architecture import Residue
@@ -30,7 +36,7 @@ from imgcheck.verifying.residue import MountedFile
 from imgcheck.verifying.size import known_size
 from imgcheck.verifying.verify import check_names, verify
 
-_AFTER_THE_STEPS = ("exporting ", "check: ", "pushing")
+_AFTER_THE_STEPS = ("exporting ", "check: ", "scanning ", "pushing")
 
 
 class Courier(Protocol):
@@ -69,6 +75,11 @@ def _completed(job: Job, checks: list[CheckResult]) -> tuple[CheckResult, ...]:
     )
 
 
+def _may_prepare_a_secret(job: Job) -> bool:
+    """If so, a secret's file is known to be missing only after `prepare`, which is part of the build."""
+    return job.target.prepare is not None and any(secret.file for secret in job.target.secrets.values())
+
+
 class CellRun:
     def __init__(
         self, job: Job, shop: Workshop, options: RunOptions, redact: Redactor, progress: Progress
@@ -86,6 +97,7 @@ class CellRun:
         self._size: int | None = None
         self._timings = Timings()
         self._fetched = False
+        self._missing_secrets: tuple[str, ...] = ()
         self.is_building = True
         """Whether its own steps may still run, which are what needs the cores and the memory."""
         self._archive = options.export / f"{job.cell.id}.tar" if options.export else None
@@ -120,56 +132,35 @@ class CellRun:
             steps=self._timings.close(),
             archive=str(self._archive) if self._archive and status == "passed" else None,
             checks=() if self._fetched else _completed(job, self._checks),
+            missing_secrets=self._missing_secrets,
             verdict=verdict and self._redact.verdict(verdict),
             notes=tuple(self._notes),
         )
 
     def _work(self, log: Log, stop: Stop) -> Verdict | None:
         job, options = self._job, self._options
-
-        def note(text: str) -> None:
-            self._notes.append(self._redact.text(text))
-            self._progress.note(job.cell.id, self._notes[-1])
-            log.say(text)
-
+        note, lineage = partial(self._note, log), Lineage(job, self._shop, stop)
         self._step("starting")
         if options.courier and (published := options.courier.fetch(job, self._tag, stop)):
             self._image, self._fetched = published, True
             return None
+        if not _may_prepare_a_secret(job) and (verdict := self._require_secrets(log)):
+            return verdict
         cache = job.target.cache
         inline = cache is not None and not errands_for(job, self._shop, stop).can_export_cache()
         if cache and inline and cache.type != "registry":
             note(f"this engine has no {cache.type} cache: it needs Docker with the containerd image store")
-        for name in sorted(job.target.secrets.keys() - secret_sources(job.target, job.home).keys()):
-            secret = job.target.secrets[name]
-            note(
-                f"the secret {name} is left out: "
-                + (f"${secret.env} is not set" if secret.env else f"there is no {secret.file}")
-            )
-        attempts = self._attempts = Attempts(
-            job,
-            self._shop,
-            options.settings,
-            no_cache=options.no_cache,
-            log=log,
-            stop=stop,
-            on_step=self._step,
-            on_note=note,
+        # An engine exports its cache as it builds, which is before the layers can be scanned.
+        delays_cache = bool(cache and job.writes_cache and not inline) and (
+            _may_prepare_a_secret(job) or SecretScan(job, lineage, self._shop, stop).has_credentials
         )
-        while True:
-            if verdict := attempts.run():
-                return verdict
-            # A run that ends with the very same image removes it, and the engine can let that win.
-            if attempts.count < MOST_ATTEMPTS and self._shop.engine.runtime.inspect(self._tag) is None:
-                note("the image was removed from the engine as it was built, so it is built again")
-                continue
-            try:
-                self._verify(log, stop, self._mounted_file(attempts))
-                break
-            except Residue as residue:
-                attempts.give_up_hardening(
-                    f"the mount of apt's settings left a trace at {residue}, so hardening is left out"
-                )
+        built = self._build(structs.replace(job, writes_cache=False) if delays_cache else job, log, stop)
+        if _may_prepare_a_secret(job) and (verdict := self._require_secrets(log)):
+            return verdict
+        if isinstance(built, Verdict):
+            return built
+        if leak := self._scan(built, lineage, log, stop):
+            return leak
         verdict = verdicts.on_checks(self._checks, strict=options.strict)
         if options.load:
             self._shop.engine.images.tag(self._tag, job.local_name())
@@ -180,14 +171,65 @@ class CellRun:
         if options.courier and not verdict:
             self._step("pushing")
             self._image = options.courier.deliver(job, self._tag, stop, with_cache=inline)
+        if delays_cache and not verdict:
+            self._step("exporting its cache")
+            if why := export_cache(job, built, lineage, self._shop, options.settings, self._redact, stop):
+                note(f"the layer cache was not written: {why}")
         return verdict
+
+    def _require_secrets(self, log: Log) -> Verdict | None:
+        job, secrets = self._job, self._job.target.secrets
+        missing = sorted(missing_secrets(job.target, job.home))
+        mounted = [name for name in missing if name in job.mounted_secrets]
+        self._missing_secrets = tuple(name for name in mounted if secrets[name].required)
+        needed = {"local": (), "gate": self._missing_secrets, "publish": mounted}[job.purpose]
+        for name in missing:
+            if name not in needed[:1]:
+                self._note(log, f"the secret {name} is left out: {why_missing(job.target, name)}")
+        if not needed:
+            return None
+        why = why_missing(job.target, needed[0])
+        return verdicts.on_missing_secret(needed[0], why, publishing=job.purpose == "publish")
+
+    def _build(self, job: Job, log: Log, stop: Stop) -> ImageFacts | Verdict:
+        """Builds the image and runs its checks."""
+        attempts = self._attempts = Attempts(
+            job,
+            self._shop,
+            self._options.settings,
+            no_cache=self._options.no_cache,
+            log=log,
+            stop=stop,
+            on_step=self._step,
+            on_note=partial(self._note, log),
+        )
+        while True:
+            if verdict := attempts.run():
+                return verdict
+            # A run that ends with the very same image removes it, and the engine can let that win.
+            if attempts.count < MOST_ATTEMPTS and self._shop.engine.runtime.inspect(self._tag) is None:
+                self._note(log, "the image was removed from the engine as it was built, so it is built again")
+                continue
+            try:
+                return self._verify(log, stop, self._mounted_file(attempts))
+            except Residue as residue:
+                attempts.give_up_hardening(
+                    f"the mount of apt's settings left a trace at {residue}, so hardening is left out"
+                )
+
+    def _scan(self, image: ImageFacts, lineage: Lineage, log: Log, stop: Stop) -> Verdict | None:
+        scan, purpose = SecretScan(self._job, lineage, self._shop, stop), self._job.purpose
+        if scan.has_credentials:
+            self._step("scanning for secrets")
+        will_publish = purpose == "publish" or (purpose == "gate" and bool(self._options.settings.registries))
+        return scan.run(image, args_fail=will_publish, on_note=partial(self._note, log))
 
     def _mounted_file(self, attempts: Attempts) -> MountedFile | None:
         if not attempts.hardened or attempts.recipe is None:
             return None
         return MountedFile(apt.FOLDER, apt.FILE_NAME, mounting(attempts.recipe, self._job).empties_folder)
 
-    def _verify(self, log: Log, stop: Stop, residue: MountedFile | None) -> None:
+    def _verify(self, log: Log, stop: Stop, residue: MountedFile | None) -> ImageFacts:
         job, runtime = self._job, self._shop.engine.runtime
         if (image := runtime.inspect(self._tag)) is None:
             raise InfrastructureError(
@@ -209,6 +251,12 @@ class CellRun:
                 "\n  ".join([f"check '{check.name}' {check.status} {check.detail}".strip(), *check.output])
             )
         self._size = known_size(image)
+        return image
+
+    def _note(self, log: Log, text: str) -> None:
+        self._notes.append(self._redact.text(text))
+        self._progress.note(self._job.cell.id, self._notes[-1])
+        log.say(text)
 
     def _step(self, text: str) -> None:
         self.is_building = not text.startswith(_AFTER_THE_STEPS)

@@ -38,6 +38,17 @@ def on_checks(checks: Sequence[CheckResult], *, strict: bool) -> Verdict | None:
     return None
 
 
+def on_missing_secret(name: str, why: str, *, publishing: bool) -> Verdict:
+    fix = (
+        "Provide it to this job. An image is never published without a secret that a step mounts."
+        if publishing
+        else "Provide it to this job, or set `required = false` on the secret, which lets a fork's "
+        "pull request build without it."
+    )
+    summary = f"A step mounts the secret {name}, but {why}"
+    return Verdict(blame="environment", kind="missing-secret", summary=summary, fix=fix)
+
+
 def on_no_network(verdict: Verdict) -> Verdict:
     fix = 'The target has network = "none". Remove that, or take the download out of the step.'
     return structs.replace(verdict, blame="code", kind="no-network", retry=False, fix=fix)

@@ -15,7 +15,7 @@ from imgcheck.engines.containers.running import (
     OWN_ADDRESS,
     ToolRuntime,
     ask_inside,
-    history_texts,
+    commands_of,
     host_options,
     limit_output,
     process_options,
@@ -53,7 +53,7 @@ class BuildahRuntime(ToolRuntime):
 
     def history(self, image: str) -> list[str]:
         found = json.loads(self._tool.run(f"inspect {image}", "inspect", "--type=image", image))
-        return history_texts(json.loads(found["Config"]).get("history"))
+        return commands_of(json.loads(found["Config"]).get("history"))
 
     @contextmanager
     def container(self, launch: Launch) -> Iterator[Container]:

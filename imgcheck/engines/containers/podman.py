@@ -14,7 +14,7 @@ from imgcheck.engines.containers.running import (
     OWN_ADDRESS,
     ToolRuntime,
     ask_inside,
-    history_texts,
+    commands_of,
     host_options,
     limit_output,
     process_options,
@@ -44,7 +44,7 @@ class PodmanRuntime(ToolRuntime):
         return ImageFacts.of(id, found["Architecture"], found["Size"], layers, config)
 
     def history(self, image: str) -> list[str]:
-        return history_texts(
+        return commands_of(
             json.loads(self._tool.run(f"inspect {image}", "image", "inspect", image))[0].get("History")
         )
 

@@ -51,8 +51,8 @@ class ToolRuntime:
             raise
 
 
-def history_texts(steps: list[Mapping[str, str]] | None) -> list[str]:
-    return [step.get(part, "") for step in steps or () for part in ("created_by", "comment")]
+def commands_of(steps: list[Mapping[str, str]] | None) -> list[str]:
+    return [step.get("created_by", "") for step in steps or ()]
 
 
 def _socket_inside(tool: Tool, pid: int) -> socket.socket | None:

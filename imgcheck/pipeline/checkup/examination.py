@@ -31,7 +31,9 @@ def examine(
     ]
     if project.config:
         probes.append(
-            Probe("credentials", "a secret", partial(secrets, project.needs, project.config.folder))
+            Probe(
+                "credentials", "a secret", partial(secrets, project.needs, project.config.folder, in_ci=in_ci)
+            )
         )
         probes += registry_probes(project.config, project.needs, may_publish=may_publish)
     return sorted([*project.findings, *run_probes(probes)], key=lambda each: _ORDER.index(each.topic))

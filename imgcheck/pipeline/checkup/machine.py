@@ -110,4 +110,7 @@ def _gpu(engine: Engine, needs: Sequence[Need], *, in_ci: bool) -> Iterator[Find
             "failed" if in_ci and any(each.required is not False for _, each in checks) else "warning"
         )
         summary = f"it has no GPU for the checks of {some(cell for cell, _ in checks)}"
-        yield Finding("engine", status, summary, "use a machine with a GPU and NVIDIA's container toolkit")
+        fix = (
+            "use a machine with a GPU and NVIDIA's container toolkit, or set `required = false` on the check"
+        )
+        yield Finding("engine", status, summary, fix)

@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from imgcheck.arch import ARCHES
-from imgcheck.building.secrets import secret_sources
+from imgcheck.building.secret_values import missing_secrets
 from imgcheck.config.args import RunValues
 from imgcheck.config.config import Config
 from imgcheck.dockerfile.parser import DockerfileError, parse
@@ -99,15 +99,19 @@ def _doubts(inputs: Inputs) -> Iterator[Finding]:
         )
 
 
-def secrets(needs: Sequence[Need], home: Path) -> Iterator[Finding]:
-    """Only whether each is there. None is read."""
-    for target in (need.inputs.target for need in needs):
-        present = secret_sources(target, home)
+def secrets(needs: Sequence[Need], home: Path, *, in_ci: bool) -> Iterator[Finding]:
+    for need in needs:
+        target = need.inputs.target
+        missing = missing_secrets(target, home)
         for name, secret in target.secrets.items():
-            if name in present:
+            fix = f"export {secret.env}" if secret.env else f"create {secret.file}"
+            may_be_prepared = secret.file and target.prepare
+            if name not in missing:
                 yield Finding("credentials", "ok", f"the secret {name} is there")
+            elif in_ci and secret.required and name in need.inputs.mounted_secrets and not may_be_prepared:
+                summary = f"builds in CI fail without the secret {name}"
+                yield Finding("credentials", "failed", summary, f"{fix}, or set `required = false` on it")
             else:
-                fix = f"export {secret.env}" if secret.env else f"create {secret.file}"
                 yield Finding("credentials", "warning", f"builds go without the secret {name}", fix)
         for name, _, paths in (agent.partition("=") for agent in target.ssh):
             keys = [

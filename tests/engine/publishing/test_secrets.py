@@ -1,0 +1,39 @@
+"""Nothing is published without a secret, or with one in the image or the cache."""
+
+import pytest
+
+TOKEN = "9fQ2xLm7Rt4Vb8Kc1Zp5Wd3Hy6Ns0Ja"
+TARGET = '[targets.app]\ndockerfile = "Dockerfile"\nsecrets.token = { env = "TOKEN", required = false }\n'
+MOUNT = "FROM <busybox>\nRUN --mount=type=secret,id=token"
+
+
+def set_up(site, dockerfile, settings=""):
+    site.set_up(settings, TARGET, {"Dockerfile": dockerfile}, hosts=[site.ecr.host], arches='"<host>"')
+
+
+def test_even_an_optional_secret_is_needed_and_must_stay_out_of_the_image(site):
+    set_up(site, f"{MOUNT} cp /run/secrets/token /copy # <new>\n")
+    (cell,) = site.publish(code=3)["cells"]
+    assert (cell["verdict"]["kind"], cell["attempts"]) == ("missing-secret", 0)
+    assert site.publish(code=1, env={"TOKEN": TOKEN})["cells"][0]["verdict"]["kind"] == "leaked-secret"
+    assert site.all_tags() == set()
+
+
+@pytest.mark.parametrize(
+    ("steps", "code", "written"),
+    [
+        pytest.param("cp /run/secrets/token /copy", 1, False, id="in the image"),
+        pytest.param(
+            "cp /run/secrets/token /copy\nFROM scratch\nCOPY --from=0 /bin /", 0, False, id="in a stage"
+        ),
+        pytest.param("touch /made", 0, True, id="clean"),
+    ],
+)
+def test_only_layers_that_were_scanned_go_into_the_cache(site, use_engine, steps, code, written):
+    """On podman, which exports a cache with any image store."""
+    use_engine("podman")
+    open_registry = site.project.filled("<busybox>").partition("/")[0]
+    cache = f"{open_registry}/{site.name}/cache"
+    set_up(site, f"{MOUNT} : <new>; {steps}\n", f'cache = {{ type = "registry", at = "{cache}" }}')
+    site.publish(code=code, env={"TOKEN": TOKEN})
+    assert bool(site.crane("ls", cache)) == written
