@@ -21,7 +21,7 @@ from imgcheck.publishing.release import Release
 from imgcheck.registry.manifests import Manifest
 from imgcheck.stopping import Stop
 from testbed.clouds import fronting
-from tests.registry.conftest import InMemory
+from tests.registry.memory import OpenRegistry
 
 OLD, NEW = "1" * 40, "2" * 40
 CELLS = tuple(
@@ -62,30 +62,6 @@ class Turns:
         with self._changed:
             self._turn = 1 - run
             self._changed.notify_all()
-
-
-class Open(InMemory):
-    """Asks for no login, and lists its tags."""
-
-    def guard(self, request):
-        return None
-
-    def relay(self, request):
-        if not request.path.endswith("/tags/list"):
-            return super().relay(request)
-        start = request.path.replace("tags/list", "manifests/")
-        names = [path.removeprefix(start) for path in self.kept if path.startswith(start)]
-        return 200, {}, json.dumps({"tags": [name for name in names if ":" not in name]}).encode()
-
-    def answer(self, request):
-        answer = super().answer(request)
-        if request.method == "PUT" and answer[0] == 201:
-            self.keep(request.path, request.body)
-        return answer
-
-    def keep(self, path, data):
-        digest = Manifest("", data).digest
-        self.kept |= dict.fromkeys((path, f"{path.rpartition('/')[0]}/{digest}"), data)
 
 
 class Registries:
@@ -158,7 +134,7 @@ class Registries:
 @pytest.fixture(scope="module")
 def registries():
     with ExitStack() as stack:
-        yield Registries([stack.enter_context(fronting(Open())) for _ in range(2)])
+        yield Registries([stack.enter_context(fronting(OpenRegistry())) for _ in range(2)])
 
 
 @pytest.mark.parametrize("seed", range(12))
