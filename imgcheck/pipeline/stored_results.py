@@ -9,7 +9,7 @@ from typing import NoReturn
 import msgspec
 
 from imgcheck.errors import UsageError
-from imgcheck.model import RunResult, moment
+from imgcheck.model import GateResult, PublishResult, RunResult, moment
 
 NAME = "results.json"
 MAX_BYTES = 64 << 20
@@ -29,6 +29,7 @@ def find_results(paths: Iterable[Path]) -> list[Path]:
 
 
 def read_result(path: Path) -> RunResult:
+    """The result of a publish or of a gate keeps the fields that only it has."""
     try:
         fields = json.loads(_content(path))
         if not isinstance(fields, dict) or not {"version", "status", "cells"} <= fields.keys():
@@ -36,7 +37,8 @@ def read_result(path: Path) -> RunResult:
         if isinstance(version := fields["version"], int) and version > 1:
             problem = f"{path}: these results are of version {version}, and this imgcheck reads version 1"
             raise UsageError(problem, hint="upgrade imgcheck to the release that wrote them")
-        result = msgspec.convert(fields, RunResult)
+        kind = PublishResult if "references" in fields else GateResult if "problems" in fields else RunResult
+        result = msgspec.convert(fields, kind)
         for text in (result.time, *(cell.started for cell in result.cells)):
             if text is not None:
                 moment(text)

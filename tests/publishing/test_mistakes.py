@@ -78,3 +78,23 @@ def test_a_repositorys_name_says_how_to_reach_it(name, origin, cloud, region):
     address = parse_address(name)
     assert address.origin == (origin or f"https://{name.partition('/')[0]}")
     assert (str(address), address.cloud, address.aws_region) == (name, cloud, region)
+
+
+@pytest.mark.parametrize("options", [(), ("--join",), ("--arch=x86_64",), ("--no-cache",)])
+def test_a_plan_is_for_one_commit_on_one_branch(repo, imgcheck, config, tmp_path, options):
+    """The two commits have the same inputs, so only the plan's own commit tells them apart."""
+    old = repo.commit({"imgcheck.toml": config})
+    imgcheck("plan", "--out", tmp_path / "older")
+    repo.commit({"README": "words"})
+    imgcheck("plan", "--head", old, "--out", tmp_path / "named")
+    repo.git("switch", "--create", "topic")
+    imgcheck("plan", "--out", tmp_path / "topic")
+    repo.git("switch", "main")
+    for name, words in (
+        ("older", f"the commit {old}"),
+        ("named", f"the commit {old}"),
+        ("topic", "the branch topic"),
+    ):
+        assert f"is for {words}" in imgcheck.refusal(
+            "publish", f"--plan={tmp_path}/{name}/plan.json", *options
+        )

@@ -80,11 +80,31 @@ def test_an_image_that_fails_its_check_is_not_pushed_and_no_target_is_tagged(sit
     assert site.all_tags() == site.tags(target="good") == set()
 
 
-def test_a_check_that_cannot_run_stops_a_publish_even_on_a_laptop(site, monkeypatch):
+@pytest.mark.parametrize(
+    ("setting", "words"),
+    [
+        ('checks = [{ file = "/src/a", needs = "gpu"%s }]', "could not run"),
+        ('secrets.token = { env = "NOT_SET"%s }', "token"),
+    ],
+)
+def test_what_could_not_be_proved_is_not_pushed_joined_or_reused(
+    site, imgcheck, monkeypatch, tmp_path, setting, words
+):
     monkeypatch.setattr("imgcheck.engines.docker_runtime.Path", lambda _: site.project.out / "no-such-device")
-    site.set_up(targets=APP.replace('reject = "broken"', 'needs = "gpu", required = true'))
-    site.publish(code=3)
-    assert site.all_tags() == set()
+    files = {"Dockerfile": "FROM <busybox>\nCOPY src /src\nRUN --mount=type=secret,id=token true\n"}
+    targets = f'[targets.app]\ndockerfile = "Dockerfile"\n{setting}'
+    site.set_up(targets=targets % ", required = false", files=files, arches='"<host>"')
+    (cell,) = built(site.publish())
+    before = site.all_tags()
+
+    site.set_up(targets=targets % "", files=files, arches='"<host>"')
+    imgcheck("plan", "--out", tmp_path)
+    plan = f"--plan={tmp_path}/plan.json"
+    for options in ((), (plan, "--cell", cell)):
+        ran = site.run(*options)
+        assert (ran.code, words in ran.out + ran.err) == (3, True), ran
+    assert f"no registry has {cell}" in site.publish(plan, "--join", code=1)
+    assert site.all_tags() == before
 
 
 def test_a_dry_run_on_any_branch_lists_the_writes_that_main_then_makes(site):
