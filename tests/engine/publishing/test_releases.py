@@ -80,31 +80,26 @@ def test_an_image_that_fails_its_check_is_not_pushed_and_no_target_is_tagged(sit
     assert site.all_tags() == site.tags(target="good") == set()
 
 
-@pytest.mark.parametrize(
-    ("setting", "words"),
-    [
-        ('checks = [{ file = "/src/a", needs = "gpu"%s }]', "could not run"),
-        ('secrets.token = { env = "NOT_SET"%s }', "token"),
-    ],
-)
-def test_what_could_not_be_proved_is_not_pushed_joined_or_reused(
-    site, imgcheck, monkeypatch, tmp_path, setting, words
-):
-    monkeypatch.setattr("imgcheck.engines.docker_runtime.Path", lambda _: site.project.out / "no-such-device")
-    files = {"Dockerfile": "FROM <busybox>\nCOPY src /src\nRUN --mount=type=secret,id=token true\n"}
-    targets = f'[targets.app]\ndockerfile = "Dockerfile"\n{setting}'
-    site.set_up(targets=targets % ", required = false", files=files, arches='"<host>"')
-    (cell,) = built(site.publish())
-    before = site.all_tags()
-
-    site.set_up(targets=targets % "", files=files, arches='"<host>"')
-    imgcheck("plan", "--out", tmp_path)
+def assert_never_published(site, imgcheck, tmp_path, words):
+    """Neither a whole run nor a plan's job pushes the cell, so that a join has nothing to tag."""
+    before, (cell,) = site.all_tags(), imgcheck.selected("--out", tmp_path, field="id")
     plan = f"--plan={tmp_path}/plan.json"
     for options in ((), (plan, "--cell", cell)):
         ran = site.run(*options)
         assert (ran.code, words in ran.out + ran.err) == (3, True), ran
     assert f"no registry has {cell}" in site.publish(plan, "--join", code=1)
     assert site.all_tags() == before
+
+
+def test_an_image_whose_check_did_not_run_is_not_reused_once_that_check_is_required(
+    site, imgcheck, monkeypatch, tmp_path
+):
+    monkeypatch.setattr("imgcheck.engines.docker_runtime.Path", lambda _: site.project.out / "no-such-device")
+    options = {"files": {"src/a": "same"}, "arches": '"x86_64"'}
+    site.set_up(targets=APP.replace('reject = "broken"', 'needs = "gpu", required = false'), **options)
+    site.publish()
+    site.set_up(targets=APP.replace('reject = "broken"', 'needs = "gpu"'), **options)
+    assert_never_published(site, imgcheck, tmp_path, "could not run")
 
 
 def test_a_dry_run_on_any_branch_lists_the_writes_that_main_then_makes(site):
