@@ -14,8 +14,7 @@ from enum import IntEnum
 from html import unescape
 from urllib.parse import unquote
 
-from imgcheck.building.secret_forms import _percent_encoded as percent_encoded
-from imgcheck.building.secret_forms import _quoted as quoted
+from imgcheck.building.secret_forms import percent_encoded, quoted_forms
 from imgcheck.config.credentials import may_name_credential, names_credential
 
 MIN_LENGTH = 8
@@ -84,7 +83,7 @@ def written_forms(credential: bytes) -> set[bytes]:
     """The credential as it is, between the quotes of JSON or a shell, in a URL, and within base64."""
     forms = {credential}
     if len(credential) <= _MAX_ESCAPED_LENGTH:
-        forms.update(map(os.fsencode, quoted(os.fsdecode(credential))), percent_encoded(credential))
+        forms.update(map(os.fsencode, quoted_forms(os.fsdecode(credential))), percent_encoded(credential))
     for shift in range(3):
         # Base64 encodes groups of three bytes, so the letters depend on what comes before.
         groups = credential[shift:][: (len(credential) - shift) // 3 * 3]

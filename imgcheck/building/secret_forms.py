@@ -59,8 +59,8 @@ def _encodings(part: bytes) -> Iterator[bytes]:
         # base64 wraps its lines at 76 characters, and openssl at 64.
         yield from (line for width in (76, 64) for line in re.findall(rb".{8,%d}" % width, encoded[0]))
         return
-    yield from (quoted.encode(errors="surrogateescape") for quoted in {text, *_quoted(text)})
-    yield from _percent_encoded(part)
+    yield from (quoted.encode(errors="surrogateescape") for quoted in {text, *quoted_forms(text)})
+    yield from percent_encoded(part)
     encoded += [base64.b64encode(part), base64.b64encode(part).rstrip(b"=")] if len(part) > 5 else []
     encoded += [form.translate(_TO_URL_SAFE) for form in encoded]
     encoded += [part.hex().encode(), part.hex().upper().encode()] if len(part) > 5 else []
@@ -68,7 +68,7 @@ def _encodings(part: bytes) -> Iterator[bytes]:
         yield from _fragments(form)
 
 
-def _quoted(text: str) -> Iterator[str]:
+def quoted_forms(text: str) -> Iterator[str]:
     """As it stands between the quotes of JSON, a shell, Python, YAML, SQL, CSV or XML."""
     for as_json in {json.dumps(text, ensure_ascii=escapes)[1:-1] for escapes in (True, False)}:
         yield from (as_json, json.dumps(as_json)[1:-1], as_json.replace("/", r"\/"))
@@ -83,7 +83,7 @@ def _quoted(text: str) -> Iterator[str]:
     yield from (html.escape(text).replace("&#x27;", quote) for quote in ("&#x27;", "&#39;", "&apos;", "'"))
 
 
-def _percent_encoded(part: bytes) -> Iterator[bytes]:
+def percent_encoded(part: bytes) -> Iterator[bytes]:
     for form in {quote_plus(part), *(quote_from_bytes(part, safe) for safe in ("", "/", "!'()*"))}:
         yield from (form.encode(), re.sub("%..", lambda code: code[0].lower(), form).encode())
 

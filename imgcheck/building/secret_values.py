@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from imgcheck.building.secrets import _value as read_secret
-from imgcheck.building.secrets import secret_sources
+from imgcheck.building.secrets import read_secret, secret_sources
 from imgcheck.config.schema import Target
 from imgcheck.files import at_home
 

@@ -80,7 +80,7 @@ class Redactor:
     @classmethod
     def of(cls, sources: Iterable[str | Path], args: Iterable[str] = ()) -> "Redactor":
         """For these secrets, these values of arguments that hold credentials, and the job's environment."""
-        whole = list(map(_value, set(sources)))
+        whole = list(map(read_secret, set(sources)))
         parts: list[str] = []
         for value in set(args):
             if credential_spans(value):
@@ -162,7 +162,7 @@ def _is_readable(source: str | Path) -> bool:
     )
 
 
-def _value(source: str | Path) -> bytes:
+def read_secret(source: str | Path) -> bytes:
     if isinstance(source, str):
         return os.fsencode(os.environ[source])
     try:
