@@ -2,7 +2,9 @@
 
 import os
 import re
+import threading
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import ahocorasick
@@ -57,6 +59,7 @@ class Redactor:
     ) -> None:
         self._kept: dict[str, int] = {}
         """For each text to find, how many of its first characters stay."""
+        self._watched: list[_WatchedFile] = []
         credentials = {*credentials, *job_credentials(env)}
         for secret in secrets:
             self._add(forms_of_secret(secret))
@@ -103,7 +106,13 @@ class Redactor:
         ]
         return cls.of(filter(_is_readable, sources), args)
 
+    def watch(self, paths: Iterable[Path]) -> None:
+        """Also masks whatever these files come to hold, since `prepare` may write a secret's file."""
+        self._watched += map(_WatchedFile, set(paths))
+
     def __call__(self, line: bytes) -> bytes:
+        for file in self._watched:
+            line = file.redactor()(line)
         text = line.decode(_ONE_CHARACTER_PER_BYTE)
         if "\x1b" in text:
             # A colour code inside a secret, as grep puts there, hides it from a search but not from people.
@@ -149,6 +158,25 @@ class Redactor:
         texts = {name: getattr(verdict, name) for name in ("summary", "fix", "step", "reproduce")}
         texts = {name: text and self.text(text) for name, text in texts.items()}
         return structs.replace(verdict, evidence=evidence, **texts)
+
+
+class _WatchedFile:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._lock = threading.Lock()
+        self._version: tuple[int, ...] = ()
+        self._values: set[bytes] = set()
+        self._redactor = Redactor([])
+
+    def redactor(self) -> Redactor:
+        """For every value that the file has been seen to hold."""
+        with self._lock, suppress(OSError, UsageError):
+            status = self._path.stat()
+            version = (status.st_ino, status.st_size, status.st_ctime_ns)
+            if version != self._version and _is_readable(self._path):
+                self._values.add(read_secret(self._path))
+                self._version, self._redactor = version, Redactor(self._values)
+        return self._redactor
 
 
 def _folded(text: str) -> str:

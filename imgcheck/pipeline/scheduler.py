@@ -9,6 +9,7 @@ from imgcheck.building.job import Job
 from imgcheck.building.secrets import Redactor, secret_sources
 from imgcheck.building.workshop import open_workshop
 from imgcheck.engines.engine import Engine
+from imgcheck.files import at_home
 from imgcheck.model import CellResult, RunResult, Status
 from imgcheck.pipeline.cell import CellRun, RunOptions, unfinished
 from imgcheck.pipeline.ordering import longest_first
@@ -24,11 +25,7 @@ def run_jobs(
     start, started = time.monotonic(), now()
     # Exports and checks mostly wait, so by default they keep no other cell from building.
     most_builds, most_cells = options.jobs or engine.jobs, options.jobs or 2 * engine.jobs
-    # Of all jobs, since a child's log can show what its parent kept.
-    redact = Redactor.of(
-        (source for job in jobs for source in secret_sources(job.target, job.home).values()),
-        (job.args[name] for job in jobs for name in job.secret_args),
-    )
+    redact = _redactor(jobs)
     parents = {parent for job in jobs for parent in job.cell.needs}
     cancelled = threading.Event()
     waiting = longest_first(jobs, options.recent_seconds, engine.runtime.arch)
@@ -72,3 +69,19 @@ def run_jobs(
     passed = all(cell.status == "passed" for cell in cells)
     status: Status = "cancelled" if interrupted.is_set() else "passed" if passed else "failed"
     return RunResult(status=status, time=started, seconds=round(time.monotonic() - start, 2), cells=cells)
+
+
+def _redactor(jobs: Sequence[Job]) -> Redactor:
+    """One for all jobs, since a child's log can show what its parent kept."""
+    redact = Redactor.of(
+        (source for job in jobs for source in secret_sources(job.target, job.home).values()),
+        (job.args[name] for job in jobs for name in job.secret_args),
+    )
+    if any(job.target.prepare for job in jobs):
+        redact.watch(
+            at_home(job.home, secret.file)
+            for job in jobs
+            for secret in job.target.secrets.values()
+            if secret.file
+        )
+    return redact

@@ -46,3 +46,16 @@ def test_a_planned_build_gets_the_credential_and_shows_it_nowhere(
         encoded = base64.b64encode(TOKEN.encode()).decode()
         assert [secret for secret in (TOKEN, encoded, CLOUD_KEY, PASSWORD[4:]) if secret in written] == []
     assert project.results()["cells"][0]["verdict"]["reproduce"].endswith("--build-arg DB_PASSWORD")
+
+
+def test_a_secret_that_prepare_writes_is_masked(project):
+    project.app(
+        "FROM <busybox>\nRUN --mount=type=secret,id=key echo <new> read $(cat /run/secrets/key)",
+        """
+        secrets = { key = { file = "key" } }
+        prepare = { run = "echo $MADE > key; echo wrote $(cat key)" }
+        """,
+        {".gitignore": "key"},
+    )
+    project.build("--all", env={"MADE": TOKEN})
+    assert all(line in project.logs() for line in ("wrote ***", "read ***"))
