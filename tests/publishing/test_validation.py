@@ -17,6 +17,7 @@ targets.app.dockerfile = "Dockerfile"
 FILES = {
     "Dockerfile": "FROM scratch AS one\nCOPY src /\n",
     "child.Dockerfile": "FROM app\n",
+    "all.Dockerfile": "FROM scratch\nCOPY . /\n",
     "src/a": "",
     "VERSION": "1.2+build\n",
     "good.yaml": "schemaVersion: 2.0.0\nfileExistenceTests: [{name: a, path: /a}]\n",
@@ -69,6 +70,8 @@ def propose(repo):
         (LTS + 'args.V.env = "ONLY_MAIN"\n' + LTS + 'stage = "two"', "has no stage 'two'"),
         (LTS + 'checks = [{ structure-test = "none.yaml" }]', "none.yaml"),
         (LTS + 'checks = [{ structure-test = "bad.yaml" }]', "bad.yaml: "),
+        (LTS + 'dockerfile = "all.Dockerfile"\ntargets.app.secrets.s.file = "VERSION"', "secret"),
+        ('publish.tags = ["{variant}-{env.NPM_TOKEN}"]', "looks like a credential"),
         ("targets.app.ignore-paths = ['a\\']", "ignore-paths"),
         ("targets.app.allow-foreign = ['a\\']", "allow-foreign"),
     ],

@@ -102,6 +102,12 @@ def test_an_image_whose_check_did_not_run_is_not_reused_once_that_check_is_requi
     assert_never_published(site, imgcheck, tmp_path, "could not run")
 
 
+def test_a_missing_secret_stops_a_publish(site, imgcheck, tmp_path):
+    files = {"Dockerfile": "FROM <busybox>\nCOPY src /src\nRUN --mount=type=secret,id=token true\n"}
+    site.set_up(targets=APP + 'secrets.token.env = "NOT_SET"', files=files, arches='"<host>"')
+    assert_never_published(site, imgcheck, tmp_path, "$NOT_SET")
+
+
 def test_a_dry_run_on_any_branch_lists_the_writes_that_main_then_makes(site):
     site.set_up()
     planned = site.publish("--dry-run")["writes"]
