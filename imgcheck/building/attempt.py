@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from imgcheck.arch import ARCHES
 from imgcheck.building import apt
@@ -12,8 +12,10 @@ from imgcheck.building.apt import Tactics
 from imgcheck.building.apt_steps import mounting
 from imgcheck.building.buildah_errands import errands_for
 from imgcheck.building.caches import cache_fields
+from imgcheck.building.copy_patterns import pattern_edits
 from imgcheck.building.errands import ErrandFailed
 from imgcheck.building.job import Job
+from imgcheck.building.job_files import Listing, UnkeyedInput
 from imgcheck.building.provenance import labels_for
 from imgcheck.building.secrets import secret_sources
 from imgcheck.building.shortfalls import as_shortfall
@@ -21,7 +23,7 @@ from imgcheck.building.workshop import Workshop
 from imgcheck.config.schema import Apt
 from imgcheck.config.units import seconds
 from imgcheck.dockerfile.parser import DockerfileError, parse
-from imgcheck.dockerfile.recipe import Recipe, Run
+from imgcheck.dockerfile.recipe import Base, Recipe, Run
 from imgcheck.dockerfile.resolver import Question, UnknownStageError, has_dockers_syntax, resolve
 from imgcheck.dockerfile.rewrite import Edit, adding_flag, naming_image, rewritten
 from imgcheck.engines.builder import BuildOutcome, BuildSpec, Listener
@@ -48,13 +50,13 @@ class CellBuild:
         self._stop = stop
         self._platform = ARCHES[job.cell.arch].platform
         self._errands = errands_for(job, shop, stop)
-        self._text = _read(job.root / job.target.dockerfile)
+        self._text = job.files.dockerfile()
         self.tag = shop.tag(job.local_name())
         self.recipe: Recipe | None = None
         self.unreadable_line: int | None = None
         self.hardened = False
         """Whether the last attempt mounted anything for apt."""
-        question = Question(
+        self._question = Question(
             platform=self._platform,
             args=job.args,
             stage=job.target.stage,
@@ -66,7 +68,7 @@ class CellBuild:
         try:
             self._dockerfile = parse(self._text)
             if has_dockers_syntax(self._dockerfile, job.args):
-                self.recipe = resolve(self._dockerfile, question, [self._errands.builder.platform])
+                self.recipe = resolve(self._dockerfile, self._question, [self._errands.builder.platform])
         except DockerfileError as error:
             self.unreadable_line = error.line
         except UnknownStageError:
@@ -111,14 +113,18 @@ class CellBuild:
     def _spec(self, options: Options, listener: Listener) -> BuildSpec:
         job, target = self._job, self._job.target
         listener.on_step("looking at its bases and contexts")
+        self._follow_triggers()
         tags, passed = self._contexts()
         images = {name: self._errands.written_as(tag) for name, tag in tags.items()}
         text, secrets = self._text, secret_sources(target, job.home)
         if self.recipe:
-            edits = [
+            edits = pattern_edits(self.recipe, job, self._errands, self._image_of)
+            replaced = {(edit.instruction, edit.start) for edit in edits}
+            edits += [
                 naming_image(each, images[each.context])
                 for each in self.recipe.mentions
-                if each.instruction and each.context in images
+                if each.instruction and each.word and each.context in images
+                if (each.instruction, each.word.start) not in replaced
             ]
             edits += self._errands.pins(self.recipe)
             hardening = self._hardening(self.recipe, options, images, secrets)
@@ -131,9 +137,11 @@ class CellBuild:
             ):
                 text += f"\n\nFROM {images[whole]} AS {whole}\n"
         cache_from, cache_to = cache_fields(job, can_export=self.exports_cache)
+        listener.on_step("copying its context")
+        listing = job.files.context(None, with_policy=self._errands.reads_policy)
         spec = BuildSpec(
             dockerfile=self._shop.write("Dockerfile", text),
-            context=self._shop.context(job.root / target.context),
+            context=self._shop.context(listing, self._stop),
             platform=self._platform,
             output=self.tag,
             stage=target.stage,
@@ -144,13 +152,46 @@ class CellBuild:
             ssh=tuple(_ssh(each, job.home) for each in target.ssh),
             network=target.network,
             no_cache=options.no_cache,
+            pull=self._must_pull(passed),
             labels=labels_for(job, self.recipe, self._errands),
             cache_from={} if options.no_cache else cache_from,
             cache_to=cache_to,
             stall_seconds=seconds(target.stall_timeout) if target.stall_timeout else None,
         )
-        spec.ignore_file.write_bytes(self._ignore_file())
+        spec.ignore_file.write_bytes(self._errands.ignore_rules(listing))
+        if (policy := job.files.policy()) is not None:
+            Path(f"{spec.dockerfile}.rego").write_bytes(policy.encode(errors="surrogateescape"))
         return self._errands.adapted(spec, self.recipe)
+
+    def _follow_triggers(self) -> None:
+        """Adds the ONBUILD instructions of outside base images to the recipe. Planning cannot see those."""
+        while self.recipe:
+            known = self._question.base_triggers
+            bases = [origin.base for origin in self.recipe.origins if origin.is_start]
+            found = {base.image: tuple(self._errands.triggers_of(self._job.locked(base))) for base in bases}
+            if not (new := {image: found[image] for image in found if found[image] and image not in known}):
+                return
+            question = structs.replace(self._question, base_triggers={**known, **new})
+            try:
+                recipe = resolve(self._dockerfile, question, [self._errands.builder.platform])
+            except DockerfileError as error:
+                raise UnkeyedInput(f"{min(new)}: {error.problem}", hint="use another base image") from None
+            self._job.files.add_triggered(recipe, min(new))
+            self._question, self.recipe = question, recipe
+
+    def _must_pull(self, contexts: Mapping[str, str | Path]) -> bool:
+        """No digest can be written into a Dockerfile that imgcheck cannot read."""
+        if self.recipe or self._job.purpose != "publish":
+            return False
+        if any(str(source).startswith(self._shop.registry) for source in contexts.values()):
+            raise InfrastructureError(
+                f"{self._job.dockerfile} cannot be read, so it might be built on a local base image",
+                hint="mend what `imgcheck plan` says of that file",
+            )
+        return True
+
+    def _image_of(self, files: Path | Listing) -> str:
+        return self._errands.written_as(self._errands.image_of(files))
 
     def _contexts(self) -> tuple[dict[str, str], dict[str, str | Path]]:
         """The named contexts to write into the Dockerfile as local images, and those to pass on."""
@@ -159,11 +200,13 @@ class CellBuild:
             name: self._shop.registry + job.local_name(job.target.parents[name]) for name in job.triggers
         }
         parents |= {
-            name: to for name, to in job.target.images.items() if not recipe or name in recipe.contexts
+            name: self._errands.pinned(Base(image, self._platform)) if job.purpose == "publish" else image
+            for name, image in job.target.images.items()
+            if not recipe or name in recipe.contexts
         }
         folders = {
-            name: job.root / path
-            for name, path in job.target.folders.items()
+            name: job.files.context(name)
+            for name in job.target.folders
             if not recipe or name in recipe.contexts
         }
         if not parents and not folders:
@@ -180,13 +223,12 @@ class CellBuild:
         return parents | wrapped, linked
 
     def _folders(
-        self, folders: Mapping[str, Path], *, by_frontend: bool = False
+        self, folders: Mapping[str, Listing], *, by_frontend: bool = False
     ) -> tuple[dict[str, str], dict[str, str | Path]]:
         """As images, or as they are. `by_frontend` is for a `# syntax=` that knows more than the engine."""
         if not folders or by_frontend or self._errands.takes_folders():
-            return {}, {name: self._shop.context(path) for name, path in folders.items()}
-        prepare = self._job.target.prepare
-        return {name: self._errands.image_of(path, prepare) for name, path in folders.items()}, {}
+            return {}, {name: self._shop.context(files, self._stop) for name, files in folders.items()}
+        return {name: self._errands.image_of(files) for name, files in folders.items()}, {}
 
     def _hardening(
         self, recipe: Recipe, options: Options, images: Mapping[str, str], secrets: dict[str, str | Path]
@@ -227,19 +269,7 @@ class CellBuild:
         if not settings.mirrors:
             return None
         folder = self._shop.once("methods", lambda: apt.write_methods(self._shop), self._stop)
-        return self._errands.written_as(self._errands.image_of(folder))
-
-    def _ignore_file(self) -> bytes:
-        """The rules in force for the original, which the copy would otherwise lose."""
-        root, target = self._job.root, self._job.target
-        files = (root / f"{target.dockerfile}.dockerignore", root / target.context / ".dockerignore")
-        rules = next((_read(file) for file in files if file.is_file()), "")
-        # Older engines pass over an empty file, and take the context's instead.
-        return "\n".join([rules, *target.exclude, "#\n"]).encode(errors="surrogateescape")
-
-
-def _read(path: Path) -> str:
-    return path.read_bytes().decode(errors="surrogateescape")
+        return self._image_of(folder)
 
 
 def _ssh(agent: str, root: Path) -> str:

@@ -1,18 +1,15 @@
 """The errands on podman and buildah, and what it takes for them to build what BuildKit would."""
 
 import secrets
-from pathlib import Path
+from collections.abc import Sequence
 
 from msgspec import structs
 
-from imgcheck.building.buildah_excludes import excludes_from_the_top, overrules_ignoring
-from imgcheck.building.errands import ErrandFailed, Errands
-from imgcheck.building.filtering import copy_kept
+from imgcheck.building.errands import ErrandFailed, Errands, PatternSupport
 from imgcheck.building.job import Job
+from imgcheck.building.job_files import Listing
 from imgcheck.building.workshop import Workshop
 from imgcheck.config.lock import use_of
-from imgcheck.dockerfile.ignore import dropping, ignore_patterns
-from imgcheck.dockerfile.patterns import PatternError
 from imgcheck.dockerfile.recipe import Base, Recipe
 from imgcheck.dockerfile.rewrite import Edit, adding_flag, naming_image
 from imgcheck.engines.builder import BuildSpec, TransferFailed
@@ -31,6 +28,8 @@ def errands_for(job: Job, shop: Workshop, stop: Stop) -> Errands:
 
 
 class BuildahErrands(Errands):
+    reads_policy = False
+
     def __init__(self, job: Job, shop: Workshop, stop: Stop, images: ToolImages) -> None:
         super().__init__(job, shop, stop)
         self._images = images
@@ -45,7 +44,18 @@ class BuildahErrands(Errands):
     def can_export_cache(self) -> bool:
         return self._job.target.cache is not None and self._job.target.cache.type == "registry"
 
-    def digest_of(self, base: Base, *, fresh: bool) -> str | None:
+    def copy_patterns(self) -> PatternSupport:
+        return "from-the-top" if self._images.tool.excludes_from_the_top else "from-the-source"
+
+    def triggers_of(self, base: Base) -> Sequence[str]:
+        image = self._shop.engine.runtime.inspect(self._id(base.image, base.platform))
+        return image.triggers if image else ()
+
+    def pinned(self, base: Base) -> str:
+        """`written_as` pulls it."""
+        return self._job.locked(base).image
+
+    def digest_of(self, base: Base) -> str | None:
         return self._images.digest(self._id(base.image, base.platform))
 
     def has_apt(self, image: str, platform: str) -> bool:
@@ -76,7 +86,6 @@ class BuildahErrands(Errands):
             naming_image(each.mention, self._id(self._job.locked(each.base).image, each.base.platform))
             for each in recipe.origins
         ]
-        edits += excludes_from_the_top(recipe) if self._images.tool.excludes_from_the_top else ()
         # Before buildah 1.44 a step stays cached when a stage that it mounts changes to another cached one.
         mounting = {step.line for step in recipe.steps if step.keyword == "RUN" and step.uses}
         fresh = f"--mount=type=secret,id=imgcheck-fresh-{secrets.token_hex(4)}"
@@ -85,37 +94,16 @@ class BuildahErrands(Errands):
         ]
 
     def adapted(self, spec: BuildSpec, recipe: Recipe | None) -> BuildSpec:
-        spec = self._filtered(spec, overruled=recipe is None or any(map(overrules_ignoring, recipe.sources)))
         # No step can be kept out of the cache by itself in a Dockerfile that could not be edited.
         return structs.replace(spec, no_cache=True) if recipe is None or spec.contexts else spec
 
-    def _wrapping(self, folder: Path, tag: str) -> BuildSpec:
-        spec, rules = super()._wrapping(folder, tag), folder / ".dockerignore"
-        spec.ignore_file.write_bytes(rules.read_bytes() if rules.is_file() else b"")
-        return self._filtered(spec, overruled=False)
-
-    def _filtered(self, spec: BuildSpec, *, overruled: bool) -> BuildSpec:
-        """A copy of the context, if they would take ignored files or miss some that `!` brings back."""
-        patterns = ignore_patterns(spec.ignore_file.read_bytes().decode(errors="surrogateescape"))
-        if patterns and (overruled or any(each.startswith("!") for each in patterns)):
-            try:
-                matcher = dropping(patterns)
-            except PatternError as error:
-                raise ErrandFailed(
-                    [f"ERROR: failed to solve: invalid .dockerignore: {error}".encode()]
-                ) from None
-            key = ("filtered", spec.context, patterns, self._job.target.prepare)
-            copy = self._shop.once(
-                key,
-                lambda: copy_kept(spec.context, self._shop.path("context"), matcher, self._stop),
-                self._stop,
+    def ignore_rules(self, listing: Listing) -> bytes:
+        """None are left to them, since they read some otherwise than BuildKit, and mount what they ignore."""
+        if listing.rules_error:
+            raise ErrandFailed(
+                [f"ERROR: failed to solve: invalid .dockerignore: {listing.rules_error}".encode()]
             )
-            spec, patterns = structs.replace(spec, context=copy), ()
-        # Bare, since they take spaces, a byte order mark and `./` to be part of a name.
-        # They drop a first slash, which keeps `#` from starting a comment.
-        rules = "".join(f"{'/' * each.startswith('#')}{each}\n" for each in patterns)
-        spec.ignore_file.write_bytes(rules.encode(errors="surrogateescape"))
-        return spec
+        return b""
 
     def _id(self, image: str, platform: str) -> str:
         def fetch() -> str:
@@ -132,7 +120,7 @@ class BuildahErrands(Errands):
 
         if image in self.shown:
             return image
-        fresh = self._job.fresh_bases
+        fresh = self._job.purpose == "publish"
         if "/" not in platform:
             platform = use_of(image, platform).platform  # They would take `amd64` for a system.
         id = self._shop.once(("base", image, platform, fresh), fetch, self._stop)

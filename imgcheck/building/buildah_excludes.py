@@ -1,43 +1,33 @@
-"""Where podman and buildah would copy or mount files that BuildKit leaves out, and that select no cell."""
+"""Rewrites `COPY --exclude` for a buildah that matches its patterns from the top of what it copies from."""
 
 import re
-from collections import defaultdict
 from itertools import permutations
 
+from imgcheck.dockerfile.expansion import UNKNOWN
 from imgcheck.dockerfile.ignore import as_matched
 from imgcheck.dockerfile.parser import Instruction
-from imgcheck.dockerfile.recipe import Recipe, Source, at_pivot, clamp
+from imgcheck.dockerfile.recipe import Source, at_pivot, clamp
 from imgcheck.dockerfile.rewrite import Edit, adding_flag
 
 
-def overrules_ignoring(source: Source) -> bool:
-    """They mount a context with its ignored files, and add `--exclude` to its rules."""
-    written = [flag.value for flag in source.copy.flag("exclude")] if source.copy else source.excludes
-    brings_back = any(each.lstrip().startswith("!") or "$" in each for each in written)
-    return not source.context and (source.verb == "RUN" or brings_back)
-
-
-def excludes_from_the_top(recipe: Recipe) -> list[Edit]:
-    """Adds each pattern again below each source, for a buildah that matches from the top of the context."""
-    copies: dict[Instruction, list[Source]] = defaultdict(list)
-    for source in recipe.sources:
-        if source.copy and source.excludes:
-            copies[source.copy].append(source)
-    return [
-        adding_flag(copy, " ".join(map(_flag, patterns)))
-        for copy, sources in copies.items()
-        if (patterns := _patterns(sources))
-    ]
-
-
-def _patterns(sources: list[Source]) -> list[str]:
-    """Empty where they could drop a file that belongs in the image."""
+def excludes_from_the_top(copy: Instruction, sources: list[Source]) -> list[Edit] | None:
+    """Moves each pattern below each source. None where no such patterns mean the same."""
     patterns = as_matched(sources[0].excludes)
     folders = list(dict.fromkeys(map(_start, sources)))
-    if any(each.startswith("!") for each in patterns) or any(map(_may_hold, permutations(folders, 2))):
+    if folders == [""]:
         return []
-    inner = [each for each in patterns if each.split("/")[0] not in ("", ".", "..")]
-    return [f"{folder}/{each}" for folder in folders if folder for each in inner]
+    is_unclear = UNKNOWN in "".join(folders) or "$" in "".join(patterns)
+    if is_unclear or any(map(_may_hold, permutations(folders, 2))):
+        return None
+    moved = [
+        f"{mark}{folder}/{path}"
+        for folder in folders
+        for pattern in patterns
+        for mark, path in [("!" * pattern.startswith("!"), pattern.removeprefix("!"))]
+        if path.split("/")[0] not in ("", ".", "..")
+    ]
+    removals = [Edit(copy, flag.start, flag.end, "") for flag in copy.flag("exclude")]
+    return [*removals, adding_flag(copy, " ".join(map(_flag, moved)))]
 
 
 def _start(source: Source) -> str:

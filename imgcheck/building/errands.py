@@ -1,19 +1,33 @@
 """Small builds that serve a cell's own: asking what the engine or a base has, and wrapping a folder."""
 
-import re
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 
 from msgspec import structs
 
 from imgcheck.arch import ARCHES
+from imgcheck.building.base_probe import (
+    BaseProbe,
+    is_about_the_image,
+    probe_dockerfile,
+    read_probe,
+    without_excerpts,
+)
 from imgcheck.building.job import Job
+from imgcheck.building.job_files import Listing
 from imgcheck.building.workshop import Workshop
+from imgcheck.config.units import seconds
 from imgcheck.dockerfile.recipe import Base, Recipe
 from imgcheck.dockerfile.rewrite import Edit, naming_image
 from imgcheck.engines.builder import SILENT, BuildSpec, Listener
+from imgcheck.errors import ImgcheckError, InfrastructureError
+from imgcheck.registry.bases import config_of
 from imgcheck.stopping import Stop
 
-_RESOLVED = re.compile(rb"\] FROM \S+@(sha256:[0-9a-f]{64})")
+PatternSupport = Literal["exact", "ignored", "from-the-top", "from-the-source"]
+"""How an engine reads `COPY --exclude`. The last two are buildah's, before 1.44 and since."""
 
 
 class ErrandFailed(Exception):
@@ -24,6 +38,8 @@ class ErrandFailed(Exception):
 
 class Errands:
     """As BuildKit needs them. `errands_for` gives those of the engine in use."""
+
+    reads_policy = True
 
     def __init__(self, job: Job, shop: Workshop, stop: Stop) -> None:
         self._job = job
@@ -56,63 +72,97 @@ class Errands:
 
         return self._shop.once(("cache export", self.builder.name), ask, self._stop)
 
-    def digest_of(self, base: Base, *, fresh: bool) -> str | None:
+    def copy_patterns(self) -> PatternSupport:
+        """A BuildKit that has named contexts also has the patterns of `--exclude` and `--parents`."""
+        return "exact" if self.has_named_contexts() else "ignored"
+
+    def digest_of(self, base: Base) -> str | None:
         """As the engine resolves it, with its own mirrors and logins. None for an image that only it has."""
+        return self._probe(base.image, base.platform).digest
 
-        def ask() -> str | None:
-            text = f"FROM --platform={base.platform} {base.image} AS base\nFROM scratch\n"
-            text += "COPY --from=base /.non[e] /\n"
-            log = self._build(structs.replace(self._spec(text, None), pull=fresh))
-            return found[1].decode() if (found := _RESOLVED.search(b"\n".join(log))) else None
+    def has_apt(self, image: str, platform: str) -> bool | None:
+        """None if that cannot be told."""
+        return self._probe(image, platform).has_apt
 
-        return self._shop.once(("digest", base.image, base.platform), ask, self._stop)
+    def triggers_of(self, base: Base) -> Sequence[str]:
+        """The ONBUILD instructions of a base image, if any of them runs a step or declares an argument."""
+        probe = self._probe(base.image, base.platform)
+        if not probe.has_triggers:
+            return ()
+        image = f"{base.image.partition('@')[0]}@{probe.digest}" if probe.digest else base.image
+        if held := self._shop.engine.runtime.inspect(image):
+            return held.triggers
+        with suppress(ImgcheckError):
+            if config := config_of(image, base.platform, (), self._stop):
+                return tuple(config.get("OnBuild") or ())
+        return ("COPY . /", *(f"ARG {name}" for name in self._job.undeclared_args))
 
-    def has_apt(self, image: str, platform: str) -> bool:
-        def ask() -> bool:
-            found = self._shop.path("probe")
-            # Wildcards, because they may match nothing.
-            text = f"FROM --platform={platform} {image} AS base\nFROM scratch\n"
-            self._build(self._spec(text + "COPY --from=base /us[r]/bi[n]/apt-ge[t] /\n", found))
-            return any(found.glob("apt-get"))
+    def _probe(self, image: str, platform: str) -> BaseProbe:
+        job = self._job
+        pull = job.purpose == "publish" and "@" not in image and not image.startswith(self._shop.registry)
 
-        return self._shop.once(("apt", image, platform), ask, self._stop)
+        def ask() -> BaseProbe:
+            text, args = probe_dockerfile(image, platform, job.undeclared_args)
+            spec = self._spec(text, found := self._shop.path("probe"))
+            stall = seconds(job.target.stall_timeout) if job.target.stall_timeout else None
+            try:
+                log = self._build(
+                    structs.replace(spec, args=args, pull=pull, network="none", stall_seconds=stall)
+                )
+            except ErrandFailed as failure:
+                if is_about_the_image(failure.step):
+                    raise ErrandFailed(
+                        without_excerpts(failure.log, spec.dockerfile.name), failure.step
+                    ) from None
+                return read_probe(failure.log, has_apt=None)
+            return read_probe(log, has_apt=any(found.glob("apt-get")))
+
+        return self._shop.once(("probe", image, platform, pull, job.undeclared_args), ask, self._stop)
 
     def written_as(self, tag: str) -> str:
         """How a Dockerfile names an image that stands for a named context."""
         return tag
 
     def pins(self, recipe: Recipe) -> list[Edit]:
-        """The lock comes first. For the rest `--pull` would do, but it seeks local parents in a registry."""
-        edits = []
-        for origin in recipe.origins:
-            image = self._job.locked(origin.base).image
-            if (
-                self._job.fresh_bases
-                and "@" not in image
-                and (digest := self.digest_of(origin.base, fresh=True))
-            ):
-                image += f"@{digest}"
-            if image != origin.mention.context:
-                edits.append(naming_image(origin.mention, image))
-        return edits
+        images = ((origin.mention, self.pinned(origin.base)) for origin in recipe.origins)
+        return [naming_image(mention, image) for mention, image in images if image != mention.context]
+
+    def pinned(self, base: Base) -> str:
+        """With the lock's digest or else, for publishing, with the one that the registry has at this moment.
+
+        `--pull` would do the latter, but it seeks local parents in a registry too.
+        """
+        base = self._job.locked(base)
+        if self._job.purpose != "publish" or "@" in base.image:
+            return base.image
+        if (digest := self.digest_of(base)) is None:
+            raise InfrastructureError(
+                f"the engine did not say which digest {base.image} has in its registry",
+                hint="run this again, or pin the image with `imgcheck pin`",
+            )
+        return f"{base.image}@{digest}"
 
     def adapted(self, spec: BuildSpec, recipe: Recipe | None) -> BuildSpec:
         return spec
 
-    def image_of(self, folder: Path, version: object = None) -> str:
-        """A local image that holds the folder, less what its .dockerignore names."""
+    def ignore_rules(self, listing: Listing) -> bytes:
+        """The listing has had them applied, unless only the engine can read them."""
+        # Older engines pass over an empty file, and take the context's instead.
+        return f"{listing.rules}\n#\n".encode(errors="surrogateescape")
+
+    def image_of(self, files: Path | Listing) -> str:
+        """A local image that holds a folder of imgcheck's own, or a listing."""
 
         def make() -> str:
-            tag = self._shop.tag(self._shop.path("folder").name)
-            self._build(self._wrapping(folder, tag))
+            spec = self._spec(
+                "FROM scratch\nCOPY . /\n", tag := self._shop.tag(self._shop.path("folder").name)
+            )
+            spec.ignore_file.write_bytes(self.ignore_rules(files) if isinstance(files, Listing) else b"")
+            folder = self._shop.context(files, self._stop) if isinstance(files, Listing) else files
+            self._build(structs.replace(spec, context=folder))
             return tag
 
-        return self._shop.once(("folder", folder.resolve(), self._platform, version), make, self._stop)
-
-    def _wrapping(self, folder: Path, tag: str) -> BuildSpec:
-        return structs.replace(
-            self._spec("FROM scratch\nCOPY . /\n", tag), context=self._shop.context(folder)
-        )
+        return self._shop.once(("folder", files, self._platform), make, self._stop)
 
     def _spec(self, text: str, output: str | Path | None) -> BuildSpec:
         (empty := self._shop.folder / "imgcheck-empty").mkdir(exist_ok=True)
@@ -121,6 +171,7 @@ class Errands:
 
     def _build(self, spec: BuildSpec) -> list[bytes]:
         lines: list[bytes] = []
-        if not self.builder.build(spec, Listener(lines.append, lambda _: None), self._stop).passed:
-            raise ErrandFailed(lines)
+        outcome = self.builder.build(spec, Listener(lines.append, lambda _: None), self._stop)
+        if not outcome.passed:
+            raise ErrandFailed(lines, outcome.failed_step)
         return lines

@@ -6,6 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from imgcheck.building.job_files import JobFiles
 from imgcheck.config.lock import Use, use_of
 from imgcheck.config.schema import Target
 from imgcheck.dockerfile.recipe import Base
@@ -19,6 +20,7 @@ class Job(Struct, frozen=True, kw_only=True):
     cell: Cell
     target: Target
     args: Mapping[str, str]
+    files: JobFiles
     root: Path
     """The folder that the target's paths start from."""
     home: Path
@@ -31,6 +33,8 @@ class Job(Struct, frozen=True, kw_only=True):
     """The digests that its key stands for."""
     unpinned: tuple[str, ...] = ()
     """A sentence on each thing that escapes the lock."""
+    undeclared_args: frozenset[str] = frozenset()
+    """The arguments that are not in its key, because no instruction of the Dockerfile declares them."""
     secret_args: frozenset[str] = frozenset()
     """The names of the arguments that are credentials."""
     missing_args: Mapping[str, str] = {}

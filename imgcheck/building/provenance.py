@@ -13,7 +13,7 @@ def labels_for(job: Job, recipe: Recipe | None, errands: Errands) -> dict[str, s
     if not labels or recipe is None:
         return labels
     if (base := recipe.base) and not base.context:
-        digest = job.locked(base).image.partition("@")[2] or errands.digest_of(base, fresh=job.fresh_bases)
+        digest = job.locked(base).image.partition("@")[2] or errands.digest_of(base)
         labels |= {f"{_BASE}name": base.image.partition("@")[0], f"{_BASE}digest": digest or ""}
     written = " ".join(step.text for step in recipe.steps if step.keyword == "LABEL")
     return {

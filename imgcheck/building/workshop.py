@@ -1,17 +1,17 @@
 """What the cells of one run share: a scratch folder, temporary tags, and work that is done only once."""
 
-import hashlib
-import os
 import secrets
 import tempfile
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
+from imgcheck.building.job_files import Listing
+from imgcheck.building.staging import Stager
 from imgcheck.engines.engine import Engine
 from imgcheck.engines.leftovers import run_registry
 from imgcheck.errors import InfrastructureError
-from imgcheck.stopping import Once
+from imgcheck.stopping import Once, Stop
 
 
 class Workshop:
@@ -21,6 +21,9 @@ class Workshop:
         self.registry = run_registry()
         self._tags: dict[str, None] = {}
         self.once = Once()
+        self.cleanup = ExitStack()
+        """What is undone when the run ends."""
+        self._stager = Stager(folder)
 
     def tag(self, name: str) -> str:
         """A tag that ends with the run."""
@@ -41,17 +44,14 @@ class Workshop:
         (path := self.path(kind)).write_bytes(text.encode(errors="surrogateescape"))
         return path
 
-    def context(self, folder: Path) -> Path:
-        """BuildKit caches a context by its last name alone, and can serve another folder's file from it."""
-        real = folder.resolve()
-        link = self.folder / f"context-{hashlib.sha256(os.fsencode(real)).hexdigest()[:16]}"
-        with suppress(FileExistsError):
-            link.symlink_to(real)
-        return link
+    def context(self, listing: Listing, stop: Stop) -> Path:
+        """A folder that holds exactly the listing."""
+        return self.once(listing, lambda: self._stager.write(listing, stop), stop)
 
     def close(self) -> None:
-        for tag in reversed(list(self._tags)):
-            self.release(tag)
+        with self.cleanup:
+            for tag in reversed(list(self._tags)):
+                self.release(tag)
 
 
 @contextmanager

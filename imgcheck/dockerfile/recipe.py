@@ -70,6 +70,11 @@ class Origin(Struct, frozen=True):
     base: Base
     mention: Mention
 
+    @property
+    def is_start(self) -> bool:
+        """Whether a stage starts from the image, which sets off its ONBUILD instructions."""
+        return self.mention.instruction is not None and self.mention.instruction.keyword == "FROM"
+
 
 class Doubt(Struct, frozen=True):
     line: int

@@ -151,9 +151,12 @@ class _Walk:
             self._mentions.append(Mention(context))
             self._sources.append(Source(line=final.start.line, verb="FROM", context=context))
         triggers = () if context else tuple(self._visit(final).triggers)
-        if not has_dockers_syntax(self._dockerfile, self._question.args) or self._question.onbuild:
-            cause = "`onbuild` is set" if self._question.onbuild else "its syntax is not Docker's"
-            self._widen(1, cause, (None, *self._question.contexts))
+        is_foreign = not has_dockers_syntax(self._dockerfile, self._question.args)
+        if is_foreign or self._question.onbuild:
+            if is_foreign:
+                self._widen(1, "its syntax is not Docker's", (None, *self._question.contexts))
+            else:
+                self._sources.append(Source(line=0, verb="FROM", context=None))
             self._args.update(self._question.args)
             opening = [Step(line=1, keyword="The text", text=self._dockerfile.text)]
         else:

@@ -36,7 +36,7 @@ class Conversion(NamedTuple):
     filter: str
 
 
-class _Converted:
+class ConvertedFile:
     def __init__(self, blob: Blob, path: str, conversion: Conversion) -> None:
         self.mode = blob.mode
         self.blob = blob
@@ -74,7 +74,7 @@ class _Converted:
             ) from None
 
 
-class LfsFile(_Converted):
+class LfsFile(ConvertedFile):
     """Its blob names its content, which is taken from the disk and must match."""
 
     def read(self) -> bytes:
@@ -113,7 +113,7 @@ class LfsFile(_Converted):
         return pointer[1].decode() if pointer else None
 
 
-class FilteredFile(_Converted):
+class FilteredFile(ConvertedFile):
     """A filter is a program of the machine's, so only its output can identify the file."""
 
     @cached_property
@@ -129,8 +129,8 @@ class FilteredFile(_Converted):
         return store.memo(("filtered", self._path, oid), smudge)
 
 
-def converted_file(blob: Blob, path: str, conversion: Conversion) -> _Converted:
-    kind = {"": _Converted, "lfs": LfsFile}.get(conversion.filter, FilteredFile)
+def converted_file(blob: Blob, path: str, conversion: Conversion) -> ConvertedFile:
+    kind = {"": ConvertedFile, "lfs": LfsFile}.get(conversion.filter, FilteredFile)
     return kind(blob, path, conversion)
 
 

@@ -169,17 +169,19 @@ def walk(entry: Entry, path: str = "") -> Iterator[tuple[str, Entry]]:
             yield from walk(inner, f"{path}/{name}" if path else name)
 
 
-def merged(entries: "Sequence[Entry]") -> Entry:
+def merged(folders: Sequence[Folder]) -> Folder:
     """All that any of several selections from one tree holds."""
-    first = entries[0]
-    folders = list(dict.fromkeys(entry for entry in entries if isinstance(entry, Folder)))
-    if len(folders) < 2:
-        return first
-    by_name: dict[str, list[Entry]] = {}
-    for folder in folders:
-        for name, inner in folder.entries.items():
-            by_name.setdefault(name, []).append(inner)
-    return folders[0].holding({name: merged(inner) for name, inner in by_name.items()})
+    if len(distinct := list(dict.fromkeys(folders))) == 1:
+        return distinct[0]
+    entries: dict[str, Entry] = {}
+    inner: dict[str, list[Folder]] = {}
+    for folder in distinct:
+        for name, entry in folder.entries.items():
+            if isinstance(entry, Folder):
+                inner.setdefault(name, []).append(entry)
+            else:
+                entries[name] = entry
+    return distinct[0].holding(entries | {name: merged(alike) for name, alike in inner.items()})
 
 
 def _raw(name: str) -> bytes:

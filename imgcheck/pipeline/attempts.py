@@ -18,7 +18,9 @@ from tenacity import (
 from imgcheck.building.apt import Tactics
 from imgcheck.building.apt_fallbacks import AptWatch, with_fresh_indexes
 from imgcheck.building.attempt import CellBuild, Options
+from imgcheck.building.copy_patterns import PatternsUnsupported
 from imgcheck.building.job import Job
+from imgcheck.building.job_files import UnkeyedInput
 from imgcheck.building.workshop import Workshop
 from imgcheck.config.schema import Settings
 from imgcheck.config.units import seconds, show_seconds
@@ -116,8 +118,14 @@ class Attempts:
             before_sleep=self._before_retry,
             retry_error_callback=lambda _: verdict,
         )
+        for note in self._job.files.notes if self.count == 0 else ():
+            self._on_note(note)
         try:
             return retrying(again)
+        except UnkeyedInput as error:
+            return Verdict(blame="code", kind="unkeyed-input", summary=error.problem, fix=error.hint)
+        except PatternsUnsupported as error:
+            return Verdict(blame="environment", kind="engine-feature", summary=error.problem, fix=error.hint)
         except (TimedOut, Stalled) as error:
             # A retry that ran out of time says less than the fault that made it necessary.
             waiting = verdict is not None and not self._running and isinstance(error, TimedOut)
@@ -180,13 +188,16 @@ class Attempts:
     def _prepare(self) -> None:
         def run() -> None:
             self._step("prepare")
+            self._job.files.before_prepare(self._shop.cleanup)
             if status := stream(["sh", "-c", command], self._hear, self._stop, cwd=self._job.root):
                 self._log.say(f"`prepare` exited with {status}")
                 raise _PrepareFailed
 
-        if self._job.target.prepare:
+        if self._job.target.prepare and self._build is None:
             command = self._job.target.prepare.run
             self._shop.once(("prepare", self._job.root, command), run, self._stop)
+            if note := self._job.files.after_prepare():
+                self._on_note(note)
 
     def _hear(self, line: bytes) -> None:
         self._heard = time.monotonic()

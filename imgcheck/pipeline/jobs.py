@@ -5,13 +5,21 @@ from pathlib import Path
 
 from imgcheck.building.job import Job, Purpose
 from imgcheck.model import Cell
+from imgcheck.pipeline.cell_files import CellFiles
+from imgcheck.pipeline.run_files import RunFiles
 from imgcheck.planning.reading import InputReader
 
 
 def jobs_for(cells: Iterable[Cell], reader: InputReader, root: Path, purpose: Purpose = "local") -> list[Job]:
-    """`root` is where the configuration's folder lies on disk."""
+    """`root` is where the configuration's folder lies on disk. Raises for inputs that are unsound."""
+    cells = list(cells)
+    prepares = (reader.config.target(cell.target, cell.variant).prepare for cell in cells)
+    run_files = RunFiles(reader, root, filter(None, prepares))
     jobs = []
     for cell in cells:
+        files = CellFiles(run_files, cell, purpose)
+        if reader.checkout.is_head:
+            files.require_sound()
         inputs = reader.inputs(cell.target, cell.arch, cell.variant)
         triggers = {
             context: inputs.parents[parent].triggers
@@ -23,7 +31,9 @@ def jobs_for(cells: Iterable[Cell], reader: InputReader, root: Path, purpose: Pu
                 cell=cell,
                 target=inputs.target,
                 args=inputs.args,
+                files=files,
                 root=root,
+                undeclared_args=inputs.undeclared_args,
                 home=reader.config.folder,
                 dockerfile=inputs.dockerfile,
                 triggers=triggers,

@@ -59,6 +59,7 @@ class Checkout:
         self.folder = self.config_path.rpartition("/")[0]
         self.is_head = is_head
         self._trees: dict[View, Folder] = {}
+        self._unignored: dict[tuple[str, ...], Folder] = {}
         self._places: dict[tuple[str, View], Place] = {}
         self._outside: dict[Path, Entry | None] = {}
 
@@ -82,11 +83,20 @@ class Checkout:
     def files(self, view: View) -> Folder:
         if view not in self._trees:
             snapshot = self.snapshot
-            changes = {path: snapshot.committed.at(path) for path in map(self.from_root, view.outputs)}
+            changes = self._committed_outputs(view)
             if view.commit and snapshot.store:
                 changes[".git"] = git_directory(snapshot.store, view.commit, view.branch)
             self._trees[view] = snapshot.files.graft(changes)
         return self._trees[view]
+
+    def unignored(self, view: View) -> Folder:
+        """The view's files, less `.git` and what git ignores."""
+        if view.outputs not in self._unignored:
+            self._unignored[view.outputs] = self.snapshot.unignored.graft(self._committed_outputs(view))
+        return self._unignored[view.outputs]
+
+    def _committed_outputs(self, view: View) -> dict[str, Entry | None]:
+        return {path: self.snapshot.committed.at(path) for path in map(self.from_root, view.outputs)}
 
     def from_root(self, path: str) -> str:
         """A path of the configuration as the repository names it, with no symlink followed."""

@@ -41,12 +41,12 @@ class Context(Struct, frozen=True, kw_only=True):
         kept = self.less_ignored(files or self.whole)
         return taken(kept, source.path, source.wildcards, source.parents, source.excludes)
 
-    def take_at_least(self, source: Source) -> Folder:
+    def take_at_least(self, source: Source, files: Folder | None = None) -> Folder:
         """The whole context, if the source's patterns cannot be read."""
         try:
-            return self.take(source)
+            return self.take(source, files)
         except PatternError:
-            return self.less_ignored(self.whole)
+            return self.less_ignored(files or self.whole)
 
     def from_root(self, inside: str) -> str:
         return "/".join(filter(None, (self.path, inside)))

@@ -25,7 +25,7 @@ def how_it_is_read(source: Source, dockerfile: str) -> str:
     return f"{_VERBS.get(source.verb, 'used')} by {where}"
 
 
-def has_git(context: Context, taken: Folder) -> bool:
+def _has_git(context: Context, taken: Folder) -> bool:
     """Whether a source takes any of the repository's `.git`."""
     return context.path.partition("/")[0] == ".git" or (not context.path and ".git" in taken.entries)
 
@@ -41,6 +41,7 @@ class FeedFinder:
         self.settings: dict[str, Setting] = {}
         """Those that say which part of a submodule, or of what `prepare` makes, a feed stands for."""
         self.doubts: list[str] = []
+        self.copies_git = False
 
     def add_sources(self, sources: Iterable[Source], dockerfile: str) -> None:
         by_id: dict[str, list[Source]] = {}
@@ -91,7 +92,7 @@ class FeedFinder:
         checkout, patterns = self._checkout, self._target.paths
         listed = Feed(
             root="",
-            files=checkout.snapshot.unignored.sift(path_filter(patterns, checkout.folder)),
+            files=checkout.unignored(self.contexts.view).sift(path_filter(patterns, checkout.folder)),
             why="listed in `paths`",
             role=Role.DECLARED,
             filters=((checkout.config_path, patterns),),
@@ -118,7 +119,8 @@ class FeedFinder:
             self.doubts.append(f"all of {folder} counts as {why}: {error}")
             files = context.less_ignored(context.whole)
         self.feeds[name] = Feed(root=context.path, files=files, why=why, filters=context.filters)
-        if self._checkout.snapshot.store and has_git(context, files):
+        if self._checkout.snapshot.store and _has_git(context, files):
+            self.copies_git = True
             self.doubts.append(
                 f".git is {why}, so the commit, its branch and its tags are in the key, and every commit "
                 "is built and published anew; unless a step reads .git, list it in .dockerignore"

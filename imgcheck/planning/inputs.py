@@ -57,9 +57,12 @@ class Inputs(Struct, frozen=True, kw_only=True):
     parents: "dict[str, Inputs]"
     """By the parent's target name."""
     view: View
+    copies_git: bool
     args: dict[str, str]
     """Every argument, as the engine gets it."""
     keyed_args: dict[str, str]
+    undeclared_args: frozenset[str]
+    """Those that are left out of the key only because no instruction declares them."""
     secret_args: frozenset[str]
     """The names of the arguments that are credentials."""
     shown_args: dict[str, str]

@@ -25,6 +25,4 @@ def policy_files(policy: str, context: Folder) -> Folder:
             if path not in found and entry and not isinstance(entry, Folder):
                 found[path] = taken(context, path, False, False, ())
                 texts += [Place(path, entry).text or ""] if path in modules else []
-    files = merged([context.holding({}), *found.values()])
-    assert isinstance(files, Folder)
-    return files
+    return merged([context.holding({}), *found.values()])

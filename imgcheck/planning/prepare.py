@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from imgcheck.dockerfile.patterns import PatternError
-from imgcheck.git.trees import PROGRAM, Entry, Folder, follow, merged
+from imgcheck.git.trees import PROGRAM, Folder, follow, merged
 from imgcheck.planning.checkout import Place
 from imgcheck.planning.contexts import Contexts
 from imgcheck.planning.sources import taken
@@ -32,10 +32,9 @@ def files_named_by(command: str, contexts: Contexts) -> Folder:
     Any word that is the path of a file or a folder counts, from the command's folder or from the script's.
     """
     checkout = contexts.checkout
-    outputs = [checkout.from_root(path) for path in contexts.view.outputs]
-    root = checkout.snapshot.unignored.graft({path: checkout.snapshot.committed.at(path) for path in outputs})
+    root = checkout.unignored(contexts.view)
     whole = [checkout.folder] if _FOLDER_ARGUMENT.search(command) else []
-    found: dict[str, Entry] = {path: taken(root, path, False, False, ()) for path in whole}
+    found = {path: taken(root, path, False, False, ()) for path in whole}
     scripts = [(command, checkout.folder)]
     for text, folder in scripts:
         for path in _paths(text, {folder, checkout.folder}):
@@ -45,9 +44,7 @@ def files_named_by(command: str, contexts: Contexts) -> Folder:
                     place = follow(root, path)
                     if script := _script(Place(place.path, place.entry)):
                         scripts.append((script, posixpath.dirname(place.path)))
-    files = merged([root.holding({}), *found.values()])
-    assert isinstance(files, Folder)
-    return files
+    return merged([root.holding({}), *found.values()])
 
 
 def _paths(text: str, folders: set[str]) -> Iterator[str]:

@@ -97,6 +97,8 @@ class InputReader:
             steps=steps,
             sources=tuple(sources),
             view=view,
+            copies_git=finder.copies_git,
+            undeclared_args=frozenset(each for each, arg in args.items() if arg.keyed and each not in keyed),
             settings=settings,
             feeds=finder.feeds,
             parents={target.parents[context]: inputs for context, inputs in parents.items()},

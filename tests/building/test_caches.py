@@ -13,6 +13,7 @@ CELL = Cell(id="app-x86_64-dev", target="app", arch="x86_64", variant="dev", key
 def fields(cache, *, writes, can_export=True, root=Path("/repo")):
     target = Target(dockerfile="Dockerfile", cache=cache)
     job = Job(
+        files=None,
         cell=CELL,
         target=target,
         args={},

@@ -1,0 +1,209 @@
+"""Gives one cell's build the files that its key stands for, or says why that cannot be done."""
+
+import errno
+import posixpath
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+
+from imgcheck.building.job import Purpose
+from imgcheck.building.job_files import Listed, Listing, UnkeyedInput
+from imgcheck.dockerfile.ignore import dropping
+from imgcheck.dockerfile.recipe import Recipe, Source, clamp
+from imgcheck.errors import Refused, UsageError
+from imgcheck.git.conversion import LfsFile, NotCheckedOut
+from imgcheck.git.trees import SUBMODULE, Entry, Folder, follow, merged, walk
+from imgcheck.model import Cell
+from imgcheck.pipeline.run_files import RunFiles
+from imgcheck.planning.changes import Comparison
+from imgcheck.planning.checkout import View
+from imgcheck.planning.contexts import Context, Contexts
+from imgcheck.planning.feeds import how_it_is_read
+from imgcheck.planning.ignored_files import is_ignored, swept_in
+from imgcheck.planning.onbuild import unkeyed
+from imgcheck.planning.policy import policy_files, policy_of
+from imgcheck.planning.sources import fixed_start, matches, taken
+
+_MAX_NAMED = 5
+_FETCH_SUBMODULES = "git submodule update --init --recursive"
+
+
+class CellFiles:
+    def __init__(self, run: RunFiles, cell: Cell, purpose: Purpose) -> None:
+        self.notes: list[str] = []
+        self._run = run
+        self._cell = cell
+        self._purpose = purpose
+        self._inputs = run.reader.inputs(cell.target, cell.arch, cell.variant)
+        self._contexts = self._open(prepared=False)
+        self._sources = [
+            source for source in self._inputs.sources if self._contexts.is_folder(source.context)
+        ]
+
+    def require_sound(self) -> None:
+        """Raises, before any build, for an input that is not checked out or that should not ship."""
+        contexts, has_ignored = self._contexts, False
+        for path in (self._inputs.target.dockerfile, self._inputs.target.context):
+            _require_checked_out(contexts.find(path).path, contexts.find(path).entry)
+        for name in dict.fromkeys(source.context for source in self._sources):
+            place = contexts.find(contexts.folder_of(name))
+            _require_checked_out(place.path, place.entry)
+            if place.entry is not None:
+                has_ignored |= any(is_ignored(listed.entry) for listed in self.context(name).entries)
+        present = [
+            source for source in self._sources if contexts.find(contexts.folder_of(source.context)).entry
+        ]
+        for source, paths in swept_in(contexts, present) if has_ignored else ():
+            named = ", ".join(paths[:_MAX_NAMED]) + f" and {len(paths) - _MAX_NAMED} more" * (
+                len(paths) > _MAX_NAMED
+            )
+            problem = f"git ignores {named}, which would be {how_it_is_read(source, self._inputs.dockerfile)}"
+            setting = f"targets.{self._cell.target}.generated"
+            hint = f"list each in .dockerignore or, if it is meant to ship, in {setting}"
+            if self._purpose != "local":
+                raise (Refused if self._purpose == "publish" else UsageError)(problem, hint=hint)
+            self.notes.append(f"{problem}; a gate in CI and `publish` refuse that, so {hint}")
+
+    def before_prepare(self, cleanup: ExitStack) -> None:
+        """A laptop's build keeps the outputs, so that a script can skip what it has fetched before."""
+        if self._purpose != "local":
+            with self._run.lock:
+                self._run.set_outputs_aside(cleanup)
+
+    def after_prepare(self) -> str | None:
+        assert self._inputs.target.prepare is not None
+        cell, before = self._cell, self._run.reader
+        with self._run.lock:
+            now = self._run.after(self._inputs.target.prepare)
+            self._contexts = self._open(prepared=True)
+            if now.inputs(cell.target, cell.arch, cell.variant).key == cell.key:
+                return None
+            changes = Comparison(before, now).changes(cell.target, cell.arch, cell.variant)
+            path = min((path for change in changes for path in change.paths), default="an input")
+        problem = f"{path} changed during the run, and is not among the outputs of `prepare`"
+        hint = "if `prepare` writes it, list it in `outputs`; otherwise leave the work tree alone meanwhile"
+        if self._purpose == "publish" or (self._purpose == "gate" and before.config.settings.registries):
+            raise UnkeyedInput(problem, hint=hint)
+        return f"{problem}; {hint}"
+
+    def dockerfile(self) -> str:
+        with self._run.lock:
+            if (text := self._contexts.find(self._inputs.target.dockerfile).text) is None:
+                raise FileNotFoundError(errno.ENOENT, "missing", self._inputs.dockerfile)
+            return text
+
+    def policy(self) -> str | None:
+        with self._run.lock:
+            return policy_of(self._contexts).text
+
+    def add_triggered(self, recipe: Recipe, image: str) -> None:
+        with self._run.lock:
+            if what := unkeyed(recipe, self._inputs, self._contexts):
+                raise UnkeyedInput(
+                    f"The ONBUILD instructions of {image} read {what}, which is not in the cell's key",
+                    hint=f"set onbuild = true under [targets.{self._cell.target}], so that its whole context "
+                    "and all its arguments count",
+                )
+        read = [source for source in recipe.sources if self._contexts.is_folder(source.context)]
+        self._sources = list(dict.fromkeys([*self._sources, *read]))
+
+    def context(self, name: str | None, *, with_policy: bool = False) -> Listing:
+        with self._run.lock:
+            context, target = self._context(name), self._inputs.target
+            policy = policy_of(self._contexts).text if with_policy else None
+            sources = [source for source in self._sources if source.context == name]
+            key = (context.whole, context.patterns, _identity(sources), policy)
+            if key not in self._run.listings:
+                parts = [self._union(context, sources), policy_files(policy or "", context.whole)]
+                if name and context.pattern_error:  # The engine reads a named context's rules from within it.
+                    parts.append(taken(context.whole, ".dockerignore", False, False, ()))
+                entries = [Listed(path, entry, path) for path, entry in walk(merged(parts)) if path]
+                rules = [context.ignore_file.text or "", *(() if name else target.exclude)]
+                self._run.listings[key] = self._listing(context, sources, entries, "\n".join(rules))
+            return self._run.listings[key]
+
+    def copied(self, sources: Sequence[Source]) -> Listing | None:
+        with self._run.lock:
+            context, entries = self._context(sources[0].context), list[Listed]()
+            found = [list(_matches(context.less_ignored(context.whole), source)) for source in sources]
+            if not any(found) or not all(entry for each in found for _, _, entry in each):
+                return None
+            for number, (name, origin, entry) in enumerate(match for each in found for match in each):
+                assert entry is not None
+                top = f"{number:08}"
+                if not isinstance(entry, Folder):
+                    entries.append(Listed(top, context.whole.holding({}), posixpath.dirname(origin)))
+                    top += f"/{posixpath.basename(name)}"
+                entries += [
+                    Listed(f"{top}/{path}".rstrip("/"), inner, f"{origin}/{path}".strip("/"))
+                    for path, inner in walk(entry)
+                ]
+            return self._listing(context, sources, entries, "")
+
+    def needs_excludes(self, source: Source, *, from_the_top: bool) -> bool:
+        with self._run.lock:
+            context = self._context(source.context)
+            given = self._union(context, [each for each in self._sources if each.context == source.context])
+            found = [taken(given, source.path, source.wildcards, source.parents, ())]
+            found += [found[0].sift(dropping(source.excludes))] if from_the_top else []
+            wanted = _paths(context.take(source))
+            return any(_paths(files) != wanted for files in found)
+
+    def _open(self, *, prepared: bool) -> Contexts:
+        return Contexts(self._run.checkout(self._inputs, prepared=prepared), self._inputs.target, View())
+
+    def _context(self, name: str | None) -> Context:
+        place = self._contexts.find(self._contexts.folder_of(name))
+        if not isinstance(place.entry, Folder) or (context := self._contexts.open(name)) is None:
+            raise FileNotFoundError(errno.ENOENT, "missing", place.path)
+        return context
+
+    def _union(self, context: Context, sources: Iterable[Source]) -> Folder:
+        """A folder that a source starts from is there even if the source takes nothing of it."""
+        empty, kept = context.whole.holding({}), context.less_ignored(context.whole)
+        parts = [empty]
+        for source in sources:
+            parts.append(context.take_at_least(source))
+            start = follow(kept, fixed_start(source.path))
+            # git cannot hold an empty folder. Without this one the build fails, so no image differs by it.
+            is_only_on_disk = (
+                start.path == clamp(source.path)
+                and context.whole.at(start.path) is None
+                and (self._run.root / context.from_root(start.path)).is_dir()
+            )
+            if start.path and (isinstance(start.entry, Folder) or is_only_on_disk):
+                parts.append(empty.graft({**start.links, start.path: empty}))
+        return merged(parts)
+
+    def _listing(
+        self, context: Context, sources: Iterable[Source], entries: Sequence[Listed], rules: str
+    ) -> Listing:
+        for listed in entries:
+            _require_checked_out(context.from_root(listed.origin), listed.entry)
+        return Listing(
+            name=ascii(_identity(sources)),
+            entries=entries,
+            origin=self._run.root / context.path,
+            time_ns=self._contexts.checkout.snapshot.time_ns,
+            rules=rules,
+            rules_error=str(context.pattern_error) if context.pattern_error else None,
+        )
+
+
+def _identity(sources: Iterable[Source]) -> tuple[object, ...]:
+    return tuple(sorted({(each.path, each.wildcards, each.parents, each.excludes) for each in sources}))
+
+
+def _matches(context: Folder, source: Source) -> Iterable[tuple[str, str, Entry | None]]:
+    for name, place in matches(context, source.path, source.wildcards, source.parents, source.excludes):
+        yield name, place.path, place.entry
+
+
+def _paths(files: Folder) -> set[str]:
+    return {path for path, _ in walk(files)}
+
+
+def _require_checked_out(path: str, entry: Entry | None) -> None:
+    if entry is not None and entry.mode == SUBMODULE:
+        raise NotCheckedOut(path, _FETCH_SUBMODULES)
+    if isinstance(entry, LfsFile):
+        entry.source()
