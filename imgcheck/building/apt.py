@@ -14,7 +14,7 @@ from imgcheck.config.schema import Apt
 FILE_NAME = "zz-imgcheck"
 FOLDER = "/etc/apt/apt.conf.d"
 ADDED_FLAGS = re.compile(
-    rb" --mount=type=(?:secret,id=imgcheck-(?:apt|fresh)|bind,target=/dev/imgcheck-apt)\S*"
+    rb" --mount=type=(?:secret,id=imgcheck-(?:apt|fresh|with)|bind,target=/dev/imgcheck-apt)\S*"
 )
 MENTIONS_APT = re.compile(r"\bapt(?:-get|itude)?\s")
 

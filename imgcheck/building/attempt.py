@@ -17,6 +17,7 @@ from imgcheck.building.errands import ErrandFailed
 from imgcheck.building.job import Job
 from imgcheck.building.job_files import Listing, UnkeyedInput
 from imgcheck.building.provenance import labels_for
+from imgcheck.building.secret_marks import has_unmarked_secrets, secret_marks
 from imgcheck.building.secrets import secret_sources
 from imgcheck.building.shortfalls import as_shortfall
 from imgcheck.building.workshop import Workshop
@@ -127,6 +128,7 @@ class CellBuild:
                 if (each.instruction, each.word.start) not in replaced
             ]
             edits += self._errands.pins(self.recipe)
+            edits += secret_marks(self.recipe, job)
             hardening = self._hardening(self.recipe, options, images, secrets)
             self.hardened = bool(hardening)
             text = rewritten(self._dockerfile, [*edits, *hardening])
@@ -151,7 +153,7 @@ class CellBuild:
             secrets=secrets,
             ssh=tuple(_ssh(each, job.home) for each in target.ssh),
             network=target.network,
-            no_cache=options.no_cache,
+            no_cache=options.no_cache or has_unmarked_secrets(self.recipe, job),
             pull=self._must_pull(passed),
             labels=labels_for(job, self.recipe, self._errands),
             cache_from={} if options.no_cache else cache_from,

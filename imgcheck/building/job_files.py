@@ -48,7 +48,7 @@ class JobFiles(Protocol):
     def before_prepare(self, cleanup: ExitStack) -> None: ...
 
     def after_prepare(self) -> str | None:
-        """Takes in what `prepare` made. If it changed other inputs, gives a note or raises UnkeyedInput."""
+        """Takes in what `prepare` made. If it changed other inputs, raises or gives a note."""
 
     def dockerfile(self) -> str: ...
 

@@ -83,7 +83,7 @@ Plan = Annotated[
 Jobs = Annotated[
     int | None, Option("--jobs", min=1, metavar="N", help="Cells at once. Default: by cores and memory.")
 ]
-NoCache = Annotated[bool, Option("--no-cache", help="Use no cached layer.")]
+NoCache = Annotated[bool, Option("--no-cache", help="Use no cached layer, and reuse no published image.")]
 FailFast = Annotated[bool, Option("--fail-fast", help="Cancel the rest when a cell fails.")]
 Out = Annotated[
     Path | None, Option("--out", metavar="DIR", help="For logs and results. Default: the user's cache.")

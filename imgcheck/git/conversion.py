@@ -17,13 +17,8 @@ _LONE_LF = re.compile(rb"(?<!\r)\n")
 _IDENT = re.compile(rb"\$Id(?::(?:[^$\n][^$\n ]* ?)?)?\$")
 _UNPRINTABLE = bytes({*range(32), 127} - set(b"\b\t\n\f\r\x1b"))
 _WITH_BOM = re.compile(r"(?i)UTF-?(16|32)(?:([LB]E)-BOM)?")
-_LFS_POINTER = re.compile(rb"version https://[^\n]*\n(?:[^\n]*\n)*?oid sha256:([0-9a-f]{64})\r?\n")
-_MAX_POINTER_BYTES = 1024
-
-
-class NotCheckedOut(UsageError):
-    def __init__(self, path: str, command: str) -> None:
-        super().__init__(f"{path} is an input of the build, and is not checked out", hint=f"run `{command}`")
+_LFS_POINTER = b"version https://git-lfs"
+_LFS_ID = re.compile(rb"\noid sha256:([0-9a-f]{64})")
 
 
 class Conversion(NamedTuple):
@@ -82,35 +77,39 @@ class LfsFile(ConvertedFile):
         return content.getvalue()
 
     def copy_to(self, file: BinaryIO) -> None:
-        if (name := self._content_id) is None:
+        if self._content_id is None:
             file.write(super().read())
             return
-        digest = hashlib.sha256()
-        for block in blocks_of(self.source()):
+        digest, source = hashlib.sha256(), self._source()
+        for block in blocks_of(source) if source else ():
             digest.update(block)
             file.write(block)
-        if digest.hexdigest() != name:
+        if digest.hexdigest() != self._content_id:
             raise InfrastructureError(
                 f"{self._path} does not have the content that git records for it",
-                hint="check it with `git status` and `git lfs fsck`",
+                hint="run `git lfs pull`, and check the file with `git status`",
             )
 
-    def source(self) -> Path:
-        """The file that holds its content. Raises NotCheckedOut."""
+    @property
+    def is_fetched(self) -> bool:
+        return self._content_id is None or self._source() is not None
+
+    def _source(self) -> Path | None:
+        """The file that holds its content: git-lfs's own copy, or else the one in the work tree."""
         store, name = self.blob.store, self._content_id or ""
         objects = store.memo("lfs", lambda: store.repo.git_path("objects").parent / "lfs/objects")
-        if name and (stored := objects / name[:2] / name[2:4] / name).is_file():
+        if (stored := objects / name[:2] / name[2:4] / name).is_file():
             return stored
         with suppress(OSError), (checked_out := store.repo.root / self._path).open("rb") as file:
-            if not name or not _LFS_POINTER.match(file.read(_MAX_POINTER_BYTES)):
-                return checked_out
-        raise NotCheckedOut(self._path, "git lfs pull")
+            return None if file.read(len(_LFS_POINTER)) == _LFS_POINTER else checked_out
+        return None
 
     @cached_property
     def _content_id(self) -> str | None:
         """None for a file that was committed without the filter."""
-        pointer = _LFS_POINTER.match(self.blob.read()[:_MAX_POINTER_BYTES])
-        return pointer[1].decode() if pointer else None
+        if not (pointer := self.blob.read()).startswith(_LFS_POINTER):
+            return None
+        return found[1].decode() if (found := _LFS_ID.search(pointer)) else ""
 
 
 class FilteredFile(ConvertedFile):

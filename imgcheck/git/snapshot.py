@@ -49,7 +49,9 @@ class Snapshot(Struct, frozen=True, kw_only=True):
         """The work tree as it is now."""
         if self.disk is None:
             return self
-        return start_work_snapshot(self.store, self.commit)() if self.store else folder_snapshot(self.disk)
+        if self.store is None:
+            return folder_snapshot(self.disk)
+        return start_work_snapshot(self.store, self.store.repo.commit("HEAD"))()
 
 
 def commit_snapshot(store: ObjectStore, commit: str) -> Snapshot:

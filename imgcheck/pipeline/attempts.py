@@ -176,7 +176,7 @@ class Attempts:
             name = outcome.failed_step
         self._running = ""
         with self._log.since(start) as file:
-            verdict = explain(file, diagnoses=self._settings.diagnoses)
+            verdict = explain(file, diagnoses=self._settings.diagnoses, stop=self._stop)
         evidence = tuple(structs.replace(each, line=each.line + first_line) for each in verdict.evidence)
         verdict = self._placed(structs.replace(verdict, evidence=evidence), name)
         if name == "prepare" and verdict.blame == "unknown":

@@ -9,8 +9,8 @@ from imgcheck.building.job import Purpose
 from imgcheck.building.job_files import Listed, Listing, UnkeyedInput
 from imgcheck.dockerfile.ignore import dropping
 from imgcheck.dockerfile.recipe import Recipe, Source, clamp
-from imgcheck.errors import Refused, UsageError
-from imgcheck.git.conversion import LfsFile, NotCheckedOut
+from imgcheck.errors import InfrastructureError, Refused, UsageError
+from imgcheck.git.conversion import LfsFile
 from imgcheck.git.trees import SUBMODULE, Entry, Folder, follow, merged, walk
 from imgcheck.model import Cell
 from imgcheck.pipeline.run_files import RunFiles
@@ -24,7 +24,6 @@ from imgcheck.planning.policy import policy_files, policy_of
 from imgcheck.planning.sources import fixed_start, matches, taken
 
 _MAX_NAMED = 5
-_FETCH_SUBMODULES = "git submodule update --init --recursive"
 
 
 class CellFiles:
@@ -43,10 +42,10 @@ class CellFiles:
         """Raises, before any build, for an input that is not checked out or that should not ship."""
         contexts, has_ignored = self._contexts, False
         for path in (self._inputs.target.dockerfile, self._inputs.target.context):
-            _require_checked_out(contexts.find(path).path, contexts.find(path).entry)
+            self._require_checked_out(contexts.find(path).path, contexts.find(path).entry)
         for name in dict.fromkeys(source.context for source in self._sources):
             place = contexts.find(contexts.folder_of(name))
-            _require_checked_out(place.path, place.entry)
+            self._require_checked_out(place.path, place.entry)
             if place.entry is not None:
                 has_ignored |= any(is_ignored(listed.entry) for listed in self.context(name).entries)
         present = [
@@ -82,7 +81,7 @@ class CellFiles:
         problem = f"{path} changed during the run, and is not among the outputs of `prepare`"
         hint = "if `prepare` writes it, list it in `outputs`; otherwise leave the work tree alone meanwhile"
         if self._purpose == "publish" or (self._purpose == "gate" and before.config.settings.registries):
-            raise UnkeyedInput(problem, hint=hint)
+            raise InfrastructureError(problem, hint=hint)
         return f"{problem}; {hint}"
 
     def dockerfile(self) -> str:
@@ -148,6 +147,15 @@ class CellFiles:
             wanted = _paths(context.take(source))
             return any(_paths(files) != wanted for files in found)
 
+    def _require_checked_out(self, path: str, entry: Entry | None) -> None:
+        if entry is not None and entry.mode == SUBMODULE:
+            command = "git submodule update --init --recursive"
+        elif isinstance(entry, LfsFile) and not entry.is_fetched:
+            command = "git lfs pull"
+        else:
+            return
+        raise UsageError(f"{path} feeds {self._cell.id}, and is not checked out", hint=f"run `{command}`")
+
     def _open(self, *, prepared: bool) -> Contexts:
         return Contexts(self._run.checkout(self._inputs, prepared=prepared), self._inputs.target, View())
 
@@ -178,7 +186,7 @@ class CellFiles:
         self, context: Context, sources: Iterable[Source], entries: Sequence[Listed], rules: str
     ) -> Listing:
         for listed in entries:
-            _require_checked_out(context.from_root(listed.origin), listed.entry)
+            self._require_checked_out(context.from_root(listed.origin), listed.entry)
         return Listing(
             name=ascii(_identity(sources)),
             entries=entries,
@@ -200,10 +208,3 @@ def _matches(context: Folder, source: Source) -> Iterable[tuple[str, str, Entry 
 
 def _paths(files: Folder) -> set[str]:
     return {path for path, _ in walk(files)}
-
-
-def _require_checked_out(path: str, entry: Entry | None) -> None:
-    if entry is not None and entry.mode == SUBMODULE:
-        raise NotCheckedOut(path, _FETCH_SUBMODULES)
-    if isinstance(entry, LfsFile):
-        entry.source()

@@ -26,6 +26,8 @@ def cells_to_recheck(result: RunResult, planned: Planned) -> list[Cell]:
     found: dict[str, Cell] = {}
 
     def add(base: InputReader, spot: Spot) -> None:
+        if spot.id in found:
+            return
         for parent in base.inputs(*spot).parents:
             add(base, spot._replace(target=parent))
         found[spot.id] = cell_at(base, spot, ())

@@ -48,6 +48,7 @@ def _parts(result: RunResult, plan: Plan) -> Iterator[str]:
     if result.cells:
         yield _folded(count(len(result.cells), "cell"), _table(result, plan))
     notes = [*totals(plan), *(remark for cell in result.cells for remark in remarks(cell))]
+    notes += result.notes if isinstance(result, PublishResult) else ()
     yield _block(notes) if len(notes) < 4 else _folded("Notes", _block(notes))
 
 

@@ -133,10 +133,9 @@ def test_checks_pass_and_fail(project, each_engine):
     project.app(dockerfile, table(checks | services))
     (cell,) = project.build(code=1)
     if each_engine == "buildah":
-        for _ in services:
-            lacking = cell["checks"].pop()
-            assert (lacking["status"], "install podman" in lacking["detail"]) == ("skipped", True)
-        services = {}
+        lacking = cell["checks"].pop(-2)
+        assert (lacking["status"], "install podman" in lacking["detail"]) == ("skipped", True)
+        del services[next(iter(services))]
     assert_outcomes(cell, checks | services)
 
 

@@ -49,10 +49,10 @@ def lock(*moved, without=None, **fields):
     [
         (("debian:13", ARM), "base-aarch64-dev child-aarch64-dev"),
         (("debian:12", AMD), "base-x86_64-lts child-x86_64-lts"),
-        (("tools:latest", AMD), "child-x86_64-dev base-x86_64-dev"),
-        (("go:1", AMD), "cross-x86_64-dev cross-aarch64-dev"),
-        (("mounted:1", ARM), "given-aarch64-dev"),
-        (("ghcr.io/a/given:1", AMD), "given-x86_64-dev"),
+        (("tools:latest", AMD), "child-x86_64-dev base-x86_64-dev child-x86_64-lts base-x86_64-lts"),
+        (("go:1", AMD), "cross-x86_64-dev cross-aarch64-dev cross-x86_64-lts cross-aarch64-lts"),
+        (("mounted:1", ARM), "given-aarch64-dev given-aarch64-lts"),
+        (("ghcr.io/a/given:1", AMD), "given-x86_64-dev given-x86_64-lts"),
     ],
 )
 def test_a_new_digest_selects_the_cells_on_it(repo, imgcheck, moved, expected):
@@ -117,7 +117,7 @@ def test_a_stage_that_is_used_above_its_from_is_pinned_too(repo, imgcheck):
     dockerfile = "FROM scratch AS a\nCOPY --from=b /a /a\nFROM go:1 AS b\nFROM a"
     repo.commit(FILES | lock() | {"cross": dockerfile})
     repo.commit(lock(("go:1", AMD)))
-    assert [cell["id"] for cell in imgcheck.plan("--base=HEAD~")["cells"]] == ["cross-x86_64-dev"]
+    assert imgcheck.selected("--base=HEAD~", field="id") == {"cross-x86_64-dev", "cross-x86_64-lts"}
 
 
 def test_why_names_what_the_lock_pins(repo, imgcheck):
