@@ -12,7 +12,7 @@ from imgcheck.dockerfile.rewrite import Edit, adding_flag
 
 
 def secret_marks(recipe: Recipe, job: Job) -> list[Edit]:
-    """Gives each step that mounts a secret one more mount, whose id stands for the ids of the secrets at hand.
+    """Gives each step that mounts a secret one more mount, whose id stands for the secrets at hand.
 
     Nothing supplies that mount, so the step does not see it.
     """

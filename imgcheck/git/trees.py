@@ -5,12 +5,12 @@ folder costs nothing to hash, a work tree has the ids of its commit, and equal i
 """
 
 import hashlib
+import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import BinaryIO, Protocol, TypeVar
 
-import msgspec
 from msgspec import Struct
 
 from imgcheck.errors import UsageError
@@ -49,6 +49,9 @@ class Sieve(Protocol):
 
     def enter(self, name: str) -> "tuple[bool, Sieve]":
         """Whether a folder is kept even when empty, and the sieve for its contents."""
+
+    def encoded(self) -> object:
+        """Its rules as a key holds them, in values that JSON has."""
 
 
 class Opaque(Struct, frozen=True):

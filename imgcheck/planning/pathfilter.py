@@ -22,6 +22,9 @@ class PathFilter(Struct, frozen=True):
             return False
         return self.patterns[-1] in (f"/{self.prefix}**", f"/{self.prefix}", f"/{self.prefix[:-1]}") or None
 
+    def encoded(self) -> object:
+        return [self.prefix, self.patterns]
+
     def keeps(self, name: str) -> bool:
         return _compiled(self.patterns).matches(self.prefix + name)
 
