@@ -138,8 +138,6 @@ class Matcher:
         self._outcomes: dict[int, tuple[bool, Matcher]] = {}
 
     def encoded(self) -> object:
-        """Its rules as a key holds them, in values that JSON has."""
-
         def spelt(token: Token) -> object:
             return token if isinstance(token, str) else [token.negated, token.ranges]
 

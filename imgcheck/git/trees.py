@@ -227,15 +227,8 @@ class _Sifted(Folder):
                 yield name, entry
             elif inner.settled is None:
                 # A submodule's files are out of sight, so the rules for them become part of its id.
-                yield (
-                    name,
-                    Opaque(
-                        hashlib.new(
-                            self.hash_name,
-                            entry.oid + msgspec.json.encode(inner, enc_hook=lambda each: each.encoded()),
-                        ).digest()
-                    ),
-                )
+                rules = json.dumps(inner.encoded(), separators=(",", ":")).encode()
+                yield name, Opaque(hashlib.new(self.hash_name, entry.oid + rules).digest())
 
 
 def same(old: Entry | None, new: Entry | None) -> bool:
