@@ -20,6 +20,8 @@ from imgcheck.config.credentials import may_name_credential, names_credential
 MIN_LENGTH = 8
 _MIN_TOKEN_LENGTH = 20
 """Of a value that nothing but its own look marks as a credential."""
+_MIN_PHRASE_LENGTH = 16
+"""Of words that are likely to be a credential. Fewer could be a user name or a region."""
 _MIN_BINARY_LENGTH = 32
 _MAX_ESCAPED_LENGTH = 16 << 10
 _MAX_DEPTH = 4
@@ -30,14 +32,15 @@ _SSH_PUBLIC_KEY = re.compile(r"(?:\|1\|\S{1,99} )?(?:ssh|ecdsa|sk)-[\w@.-]{1,60}
 _PUBLIC_BINARY = re.compile(rb"(?s)\x30\x82..\x30\x82..\xa0\x03\x02\x01|(?:\x98.|\x99..|\xc6..?)\x04")
 """The start of a certificate in DER, or of a public key of OpenPGP."""
 _BASE64 = re.compile(r"(?:[A-Za-z0-9+/]{60,76}\r?\n)*[A-Za-z0-9+/]*={0,2}")
-_URL_LOGIN = re.compile(r"""://([^\s:/"<>]{0,999})(?::([^\s/"<>]{1,9999}))?@""")
+_URL_LOGIN = re.compile(r"""://([^\s:/"<>]{0,999})(?::([^\s/"<>]{1,9999}))?@(?=([\w.-]{0,255}))""")
 _QUOTED = r"""(?:"(?P<double>(?:[^"\\]|\\.)*)"|'(?P<single>[^']*)')"""
 _FIELDS = tuple(
     re.compile(pattern)
     for pattern in (
-        # .netrc, a line of .pgpass, NuGet's and Maven's XML, and `name = value` as in INI, YAML and JSON.
+        # .netrc, a token on a line of its own, .pgpass, NuGet's and Maven's XML, and INI, YAML or JSON.
         r"(?<!\S)(?:machine|login|account)\s{1,99}\S{1,255}\s{1,99}(?P<name>password)\s{1,99}"
         rf"(?:{_QUOTED}|(?P<bare>\S+))",
+        r"(?m)^(?P<name>)(?P<bare>[0-9a-f]{32,})\r?$",
         r"(?m)^(?P<name>)[^:\s]+:(?:\d+|\*):[^:\s]+:[^:\s]+:(?P<bare>.+)",
         rf"""key=["'](?P<name>\w+)["']\s+value={_QUOTED}""",
         r"<(?P<name>[\w.-]+)>(?P<bare>[^<]+)(?=</)",
@@ -47,7 +50,7 @@ _FIELDS = tuple(
 )
 _SETTING = re.compile(r"(?:\S*:)?[A-Za-z_.-]+(?:\d+[_.-]\w+)*=[^=].*")
 _LOGIN_NAME = re.compile(r"(?i)_?auth|authorization|pwd|npmAuthIdent|BUNDLE_\w+__(?:COM|ORG|NET|IO|DEV)|")
-"""Names that only files of settings use for a login. A password in .pgpass has the empty name."""
+"""Names that only files of settings use for a login. A credential without a name has the empty one."""
 _PUBLIC_NAME = re.compile(
     r"(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))(?i:(?:public|pub|publishable|cert|certificates?|fingerprint|checksum"
     r"|integrity|sha)(?![a-z])(?![-_.]?(?:pass|key$|token))|(?:id|user|login|(?:user)?name|email|account|type|region"
@@ -171,7 +174,7 @@ def _in_urls(text: str, depth: int) -> Iterator[bytes]:
         if len(user) >= _MIN_TOKEN_LENGTH and not _WORDS.fullmatch(unquote(user)):
             yield user.encode()  # As in https://TOKEN@host.
         if _WORD.fullmatch(password):
-            yield login[0].encode() if len(password) >= MIN_LENGTH else b""
+            yield (login[0] + login[3]).encode() if len(password) >= MIN_LENGTH else b""
         elif password != "x-oauth-basic":
             for value in {password, unquote(password)}:
                 yield from _in_value(value, _Clue.CREDENTIAL, depth - 1)
@@ -184,7 +187,7 @@ def _is_credential(value: str, clue: _Clue) -> bool:
         return _is_random(value)
     if clue == _Clue.CREDENTIAL:
         return True
-    is_plain = _ADDRESS.fullmatch(value) or (len(value) < _MIN_TOKEN_LENGTH and _WORDS.fullmatch(value))
+    is_plain = _ADDRESS.fullmatch(value) or (len(value) < _MIN_PHRASE_LENGTH and _WORDS.fullmatch(value))
     return not is_plain
 
 

@@ -42,6 +42,13 @@ def search_for(secret, name="build"):
 SECRETS = {
     "bare token": (f"{TOKEN}\n", TOKEN, []),
     "bare hex": (HEX, HEX, []),
+    "list of tokens": (f"{HEX[::-1]}\n{HEX}\n", HEX, []),
+    "bare phrase": ("supersecretvalue", "supersecretvalue", []),
+    "url with a word": (
+        "https://me:password@a.example/",
+        "http://me:password@a.example",
+        ["://me:password@host"],
+    ),
     "bare password": (PASSWORD, PASSWORD, []),
     "bare with signs": ("xK9=fj3;Lq8&Zp", "xK9=fj3;Lq8&Zp", []),
     "bare like a path": (f"/{TOKEN}/abc", f"/{TOKEN}/abc", []),
