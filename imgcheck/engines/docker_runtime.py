@@ -3,6 +3,7 @@
 import base64
 import json
 import re
+import socket
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
@@ -60,15 +61,24 @@ class DockerRuntime:
                 found = self._api.inspect_image(image)
             except NotFound:
                 return None
-            # The containerd store's own figure counts compressed bytes. Its history has the unpacked ones.
-            steps = self._api.history(found["Id"]) if self._is_containerd else [found]
-        size, layers = sum(step["Size"] for step in steps), found["RootFS"].get("Layers")
+        size, layers = found["Size"], found["RootFS"].get("Layers")
+        if self._is_containerd:
+            # That store's own figure counts compressed bytes. Its history has the unpacked ones.
+            with suppress(Unsupported):
+                size = sum(step["Size"] for step in self._steps(found["Id"])) or size
         facts = ImageFacts.of(found["Id"], found["Architecture"], size, layers, found.get("Config") or {})
         return structs.replace(facts, is_size_close=shows_layers(found) and not self._is_containerd)
 
     def history(self, image: str) -> list[str]:
+        return [step["CreatedBy"] for step in reversed(self._steps(image))]
+
+    def _steps(self, image: str) -> list[dict[str, Any]]:
+        """Some versions of the containerd store give no history for an image that they have not unpacked."""
         with doing(f"inspect {image}"):
-            return [step["CreatedBy"] for step in reversed(self._api.history(image))]
+            try:
+                return list(self._api.history(image) or ())
+            except APIError as error:
+                raise Unsupported(f"Docker gives no history: {error.explanation}") from None
 
     def saved(self, image: str, stop: Stop) -> Iterator[Member]:
         return self._images.saved(image, stop)
@@ -94,6 +104,10 @@ class DockerRuntime:
 
     @contextmanager
     def container(self, launch: Launch) -> Iterator[Container]:
+        if launch.port and not self.is_local and not probe.is_written_for(self.arch):
+            raise Unsupported(
+                f"the ports of another {self.arch} machine are out of reach: run imgcheck there"
+            )
         api, name = self._api, container_name()
         with doing("run a check"), ExitStack() as cleanup:
             network = "bridge" if launch.network else "none"
@@ -152,6 +166,8 @@ class _Container:
         networks = self._api.inspect_container(self._name)["NetworkSettings"]["Networks"]
         if not (address := next(iter(networks.values()))["IPAddress"]):
             return None  # The container has ended.
+        if not probe.is_written_for(self._engine_arch):
+            return probe.ask_through(socket.socket(), (address, self._port), request, seconds, max_bytes)
         program = probe.program(self._engine_arch, (address, self._port), request, seconds, max_bytes)
         try:
             self.add(tar_of_programs({_PROBE: program}))

@@ -8,7 +8,9 @@ processor. It needs nothing from the image, which may even be for another archit
 
 import socket
 import struct
+import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from msgspec import Struct
@@ -72,10 +74,13 @@ _PROCESSORS = {
 }
 
 
+def is_written_for(arch: str) -> bool:
+    return find_arch(arch).name in _PROCESSORS
+
+
 def program(arch: str, address: tuple[str, int], request: bytes, seconds: int, max_bytes: int) -> bytes:
     """The program prints its peer's address or zeros, then the answer. Exit code 0 means a whole answer."""
-    if not (processor := _PROCESSORS.get(find_arch(arch).name)):
-        raise Unsupported(f"Docker's ports cannot be probed on {arch}: use `healthy = true`, or podman")
+    processor = _PROCESSORS[find_arch(arch).name]
     data = struct.pack("<H", _AF_INET) + struct.pack(">H4s8x", address[1], socket.inet_aton(address[0]))
     time_at, data = _DATA_AT + len(data), data + struct.pack("<qq", seconds, 0)
     length_at, data = _DATA_AT + len(data), data + struct.pack("<i", _ADDRESS_BYTES)
@@ -109,6 +114,25 @@ def answer(output: bytes, exit_code: int | None) -> Answer | None:
         said = output[:300].decode(errors="replace").strip() or f"it exited with {exit_code}"
         raise Unsupported(f"the engine did not run imgcheck's probe in the container: {said}")
     return Answer(data, is_whole=exit_code == 0)
+
+
+def ask_through(
+    connection: socket.socket, address: tuple[str, int | None], request: bytes, seconds: int, max_bytes: int
+) -> Answer | None:
+    """What the program does, for when this process has a socket that reaches the container."""
+    with connection:
+        connection.settimeout(seconds)
+        if connection.connect_ex(address):
+            return None
+        data, deadline = bytearray(), time.monotonic() + seconds
+        with suppress(OSError):
+            connection.sendall(request)
+            while len(data) < max_bytes and (left := deadline - time.monotonic()) > 0:
+                connection.settimeout(left)
+                if not (chunk := connection.recv(min(max_bytes - len(data), 1 << 20))):
+                    return Answer(bytes(data), is_whole=True)
+                data += chunk
+        return Answer(bytes(data), is_whole=False)
 
 
 def _machine_code(processor: _Processor, name: str, *arguments: int | None) -> bytes:

@@ -152,7 +152,7 @@ class Runtime(Protocol):
         """Raises Unsupported if they cannot be read one by one."""
 
     def history(self, image: str) -> Sequence[str]:
-        """The command of each step that made the image, oldest first."""
+        """The command of each step that made the image, oldest first. May raise Unsupported."""
 
     def saved(self, image: str, stop: Stop) -> Iterator[Member]:
         """The members of its archive, in the form that `docker save` writes."""

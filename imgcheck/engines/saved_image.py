@@ -60,6 +60,10 @@ def read_layers(
     raise InfrastructureError(f"the engine's archive of the image cannot be read: {problem}", hint=_HINT)
 
 
+def commands_of(history: list[dict[str, Any]] | None) -> list[str]:
+    return [step.get("created_by", "") for step in history or ()]
+
+
 def _as_tar(content: BufferedReader) -> IO[bytes] | None:
     """The uncompressed content, or None for one of the archive's JSON files."""
     head = content.peek(tarfile.BLOCKSIZE)[: tarfile.BLOCKSIZE]

@@ -9,7 +9,7 @@ from typing import Protocol
 
 from msgspec import Struct, structs
 
-from imgcheck.arch import ARCHES
+from imgcheck.arch import ARCHES, find_arch
 from imgcheck.building import apt
 from imgcheck.building.apt_steps import mounting
 from imgcheck.building.buildah_errands import errands_for
@@ -250,7 +250,9 @@ class CellRun:
             log.say(
                 "\n  ".join([f"check '{check.name}' {check.status} {check.detail}".strip(), *check.output])
             )
-        self._size = known_size(image)
+        # The containerd store unpacks a foreign image, and so learns its size, only for the first container.
+        is_foreign = find_arch(runtime.arch).name != job.cell.arch
+        self._size = known_size((runtime.inspect(image.id) if is_foreign else None) or image)
         return image
 
     def _note(self, log: Log, text: str) -> None:

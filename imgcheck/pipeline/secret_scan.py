@@ -84,7 +84,7 @@ class SecretScan:
     def _sightings(self, image: ImageFacts) -> list[Sighting]:
         """Those that are this build's doing."""
         runtime, search = self._runtime, self._search
-        found = list(sightings_in_settings(runtime, image, search))
+        found = list(sightings_in_settings(runtime, image, search, self._stop))
         # An argument is usually in the history, and is then not worth a search of the layers.
         settled = {seen.credential for seen in found if self._owners[seen.credential].kind == "argument"}
         if sought := self._owners.keys() - settled:
@@ -96,7 +96,7 @@ class SecretScan:
             return found
         count = self._base_layers(image)
         inherited = {seen.credential for seen in found if seen.layer is not None and seen.layer < count}
-        inherited |= {seen.credential for seen in sightings_in_settings(runtime, base, search)}
+        inherited |= {seen.credential for seen in sightings_in_settings(runtime, base, search, self._stop)}
         return [seen for seen in found if seen.credential not in inherited]
 
     @cached_property

@@ -15,7 +15,7 @@ from typing import IO, Any
 from msgspec import Struct
 
 from imgcheck.engines.runtime import ImageFacts, Layer, Runtime, Unsupported
-from imgcheck.engines.saved_image import read_layers
+from imgcheck.engines.saved_image import commands_of, read_layers
 from imgcheck.engines.tars import Member, chunks_of
 from imgcheck.stopping import Once, Stop
 
@@ -81,7 +81,7 @@ def layers_are_clean(
 def sightings_in_layers(runtime: Runtime, image: ImageFacts, search: Search, stop: Stop) -> list[Sighting]:
     """The first file of each layer that holds each credential."""
     saved = read_layers(runtime, image, partial(_in_files, search=search, stop=stop), stop)
-    commands = [step.get("created_by", "") for step in saved.history]
+    commands = commands_of(saved.history)
     makers = [number for number, step in enumerate(saved.history) if not step.get("empty_layer")]
     # From the top, because a base image may have layers that its history does not tell of.
     maker_of = dict(zip(reversed(range(len(saved.layers))), reversed(makers), strict=False))
@@ -97,10 +97,15 @@ def sightings_in_layers(runtime: Runtime, image: ImageFacts, search: Search, sto
     ]
 
 
-def sightings_in_settings(runtime: Runtime, image: ImageFacts, search: Search) -> Iterator[Sighting]:
+def sightings_in_settings(
+    runtime: Runtime, image: ImageFacts, search: Search, stop: Stop
+) -> Iterator[Sighting]:
     for place, text in _settings(image.config):
         yield from (Sighting(credential=found, place=place) for found in search.in_text(text))
-    commands = runtime.history(image.id)
+    try:
+        commands = runtime.history(image.id)
+    except Unsupported:
+        commands = commands_of(read_layers(runtime, image, lambda _: None, stop).history)
     for number, command in enumerate(commands):
         for found in search.in_text(command):
             yield Sighting(credential=found, place=HISTORY, instruction=_instruction(commands, number))

@@ -143,6 +143,12 @@ def test_a_service_needs_no_shell_and_publishes_no_port(project, each_engine):
     assert_outcomes(project.build(code=1)[0], SERVICES)
 
 
+def test_a_local_engine_on_another_processor_runs_a_service(project, engine, monkeypatch):
+    monkeypatch.setattr("imgcheck.engines.probe._PROCESSORS", {})
+    project.app(SERVER, table(SERVICES))
+    assert_outcomes(project.build(code=1)[0], SERVICES)
+
+
 def test_an_engine_behind_ssh_builds_and_runs_a_service(project, engine, tmp_path, monkeypatch):
     """This `ssh` runs its command on this machine."""
     (ssh := tmp_path / "bin/ssh").parent.mkdir()

@@ -6,6 +6,7 @@ import uuid
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+from docker.errors import APIError
 
 from imgcheck.engines.docker_runtime import DockerRuntime
 from imgcheck.engines.engine import connect
@@ -118,6 +119,15 @@ def test_no_layer_is_read_for_nothing(project, engine, token, monkeypatch):
     steps = project.run().err
     assert [line.split("-")[0] for line in steps.splitlines() if "scanning" in line] == ["with"]
     assert len(saves) == (engine.info()["Driver"] not in ("overlay2", "fuse-overlayfs"))
+
+
+def test_a_history_that_the_engine_withholds_is_read_from_the_archive(project, engine, token, monkeypatch):
+    def refuse(*_):
+        raise APIError("snapshot does not exist")
+
+    monkeypatch.setattr(type(engine.api), "history", refuse)
+    project.app(f"FROM <busybox>\nRUN : {token}\n", SECRET)
+    assert "in its history, from the RUN" in project.build(code=1)[0]["verdict"]["summary"]
 
 
 @pytest.mark.parametrize(

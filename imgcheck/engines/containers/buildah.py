@@ -15,7 +15,6 @@ from imgcheck.engines.containers.running import (
     OWN_ADDRESS,
     ToolRuntime,
     ask_inside,
-    commands_of,
     host_options,
     limit_output,
     process_options,
@@ -25,6 +24,7 @@ from imgcheck.engines.containers.tool import Tool, ToolFailed
 from imgcheck.engines.leftovers import container_name
 from imgcheck.engines.process import end_group
 from imgcheck.engines.runtime import Answer, Container, ImageFacts, Launch, NotStarted, State, Unsupported
+from imgcheck.engines.saved_image import commands_of
 
 _UNITS = {"B": 1, "KB": 10**3, "MB": 10**6, "GB": 10**9, "TB": 10**12}
 _LAST_BYTES = 8192

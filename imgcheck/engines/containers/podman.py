@@ -14,7 +14,6 @@ from imgcheck.engines.containers.running import (
     OWN_ADDRESS,
     ToolRuntime,
     ask_inside,
-    commands_of,
     host_options,
     limit_output,
     process_options,
@@ -23,6 +22,7 @@ from imgcheck.engines.containers.tool import Tool, ToolFailed
 from imgcheck.engines.leftovers import container_name
 from imgcheck.engines.process import end_group
 from imgcheck.engines.runtime import Answer, Container, ImageFacts, Launch, NotStarted, State
+from imgcheck.engines.saved_image import commands_of
 
 _THE_IMAGES_FAULT = re.compile(
     r'exec: ".*|exec \S+: permission denied|executable file .*|unable to find (?:user|group).*'

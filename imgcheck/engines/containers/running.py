@@ -3,15 +3,14 @@
 import json
 import socket
 import subprocess
-import time
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from imgcheck.engines.containers.images import ToolImages
 from imgcheck.engines.containers.scratch import scratch
 from imgcheck.engines.containers.tool import Tool, ToolFailed
+from imgcheck.engines.probe import ask_through
 from imgcheck.engines.runtime import Answer, Launch, Layer, Unsupported
 from imgcheck.engines.tars import Member, chunks_of, members
 from imgcheck.stopping import Stop
@@ -51,10 +50,6 @@ class ToolRuntime:
             raise
 
 
-def commands_of(steps: list[Mapping[str, str]] | None) -> list[str]:
-    return [step.get("created_by", "") for step in steps or ()]
-
-
 def _socket_inside(tool: Tool, pid: int) -> socket.socket | None:
     """A socket in the network of that process, so that no port is published. None if it has ended."""
     ours, theirs = socket.socketpair()
@@ -72,19 +67,7 @@ def ask_inside(
     """`Container.ask` for the container of that process."""
     if not (connection := _socket_inside(tool, pid)):
         return None
-    with connection:
-        connection.settimeout(seconds)
-        if connection.connect_ex(address):
-            return None
-        data, deadline = bytearray(), time.monotonic() + seconds
-        with suppress(OSError):
-            connection.sendall(request)
-            while len(data) < max_bytes and (left := deadline - time.monotonic()) > 0:
-                connection.settimeout(left)
-                if not (chunk := connection.recv(min(max_bytes - len(data), 1 << 20))):
-                    return Answer(bytes(data), is_whole=True)
-                data += chunk
-        return Answer(bytes(data), is_whole=False)
+    return ask_through(connection, address, request, seconds, max_bytes)
 
 
 def limit_output(size: int) -> None:
