@@ -16,6 +16,7 @@ from testbed.archive import Archive
 from testbed.faults import Fault, serving
 from tests.engine.project import HOST, all_text, command_lines, eventually
 from tests.engine.test_checks import assert_outcomes, table
+from tests.support import Link
 
 pytestmark = pytest.mark.usefixtures("each_engine")
 
@@ -85,7 +86,6 @@ def test_an_ignored_name_may_start_like_a_comment_and_a_platform_may_be_short(pr
     assert [check["status"] for check in cell["checks"]] == ["passed"] * 3
 
 
-@pytest.mark.parametrize("each_engine", ["podman", "buildah"], indirect=True)
 def test_exclude_starts_at_the_source_and_brings_back_nothing_ignored(project):
     names = ("a.c", "b.md", "#c", "deep/d.md", "key")
     files = {f"{folder}/{name}": "" for folder in ("src", "my src") for name in names}
@@ -96,14 +96,35 @@ def test_exclude_starts_at_the_source_and_brings_back_nothing_ignored(project):
         "--exclude=*.md --parents src/deep <to>": "src/deep/d.md",
         "--exclude=*.md --parents src/./* <to>": "#c a.c deep/d.md",
         "--exclude=$NONE --exclude=!**/key src <to>": "#c a.c b.md deep/d.md",
+        "--exclude=*.md --exclude=!b.md --exclude=a.c link <to>": "#c b.md deep/d.md",
+        "--exclude=*.md \\\n  src/deep src/a.c \\\n  src <to>": "#c a.c deep/d.md",
     }
     dockerfile, checks = "FROM <busybox>\nARG NONE=none\n", []
     for number, (copy, copied) in enumerate(copies.items()):
         dockerfile += f"COPY {copy.replace('<to>', f'/{number}/')}\n"
         checks.append(f"run = 'cd /{number}; echo $(find * -type f | sort)', expect = '^{copied}$'")
-    dockerfile += "COPY --exclude=*.md src/deep src /nested/\n"
-    checks.append('file = "/nested/deep/d.md"')
-    project.app(dockerfile, table(checks), files={".dockerignore": "*/key", **files})
+    project.app(dockerfile, table(checks), files={".dockerignore": "*/key", "link": Link("src"), **files})
+    assert_outcomes(project.build()[0], dict.fromkeys(checks))
+
+
+def test_exclude_in_an_add_or_an_onbuild_is_exact_or_refused(project):
+    files = {"src/a.c": "", "src/b.md": ""}
+    checks = 'checks = [{ file = "/s/a.c" }, { file = "/s/b.md", exists = false }]'
+    project.app("FROM scratch\nADD --exclude=*.md src /s\n", checks, files)
+    project.build()
+    project.app("FROM scratch AS a\nONBUILD COPY --exclude=*.md src /s\nFROM a\nCOPY src/b.md /\n", checks)
+    if code := project.run().code:
+        verdict = project.results()["cells"][0]["verdict"]
+        assert (code, verdict["kind"], "COPY --exclude" in verdict["summary"]) == (3, "engine-feature", True)
+
+
+@pytest.mark.parametrize("each_engine", ["podman", "buildah"], indirect=True)
+def test_exclude_starts_at_the_source_in_a_stage_too(project):
+    dockerfile = "FROM scratch AS a\nCOPY src /src\nFROM <busybox>\n"
+    dockerfile += "COPY --from=a --exclude=*.md --exclude=!c.md --exclude=src /src /s\n"
+    checks = ["run = 'cd /s; echo $(find * -type f | sort)', expect = '^a.c c.md deep/d.md$'"]
+    files = dict.fromkeys(("src/a.c", "src/b.md", "src/c.md", "src/deep/d.md"), "")
+    project.app(dockerfile, table(checks), files)
     assert_outcomes(project.build()[0], dict.fromkeys(checks))
 
 

@@ -1,0 +1,144 @@
+"""Inputs that no COPY names: attributes, `prepare`'s scripts, a policy and `.git`; and secrets' files."""
+
+import pytest
+
+from tests.support import Link
+
+APP = '[targets.app]\ndockerfile = "Dockerfile"\n'
+
+
+def reasons(imgcheck):
+    cells = imgcheck.plan("--base=HEAD~1")["cells"]
+    return [reason["path"] for cell in cells for reason in cell["reasons"]]
+
+
+@pytest.mark.parametrize(
+    ("path", "before", "after", "selects"),
+    [
+        ("bin/.gitattributes", "*.sh eol=crlf", "*.sh eol=lf", True),
+        (".gitattributes", "", "run.sh ident", True),
+        (".gitattributes", "*.bat eol=crlf", "*.bat eol=crlf\n*.cmd eol=crlf\n* diff=a", False),
+    ],
+)
+def test_an_attribute_selects_the_cells_whose_files_it_converts(repo, imgcheck, path, before, after, selects):
+    files = {"Dockerfile": "FROM a\nCOPY bin/run.sh /", "bin/run.sh": "true\n", "a.bat": "", "a.cmd": ""}
+    repo.commit({"imgcheck.toml": APP, path: before, **files})
+    repo.commit({path: after})
+    assert reasons(imgcheck) == ["bin/run.sh"] * selects
+
+
+SCRIPTS = {
+    "tools/fetch.sh": '#!/bin/sh\n# docs\n. "$(dirname "$0")/lib.sh"\ncat VERSION proto/*.proto > out/a\n',
+    "tools/lib.sh": "cat $HERE/urls.txt\n",
+    "tools/urls.txt": "other\n",
+    "gen/main.py": "import helper\n",
+    "gen/helper.py": "",
+    "Makefile": "all:\n\tsh tools/lib.sh\n",
+    "my file": "",
+    **dict.fromkeys(("VERSION", "proto/a.proto", "proto/README", "docs/a.md", "other"), ""),
+}
+
+
+@pytest.mark.parametrize(
+    ("command", "inputs"),
+    [
+        ("./tools/fetch.sh", "tools/fetch.sh, tools/lib.sh, tools/urls.txt, VERSION, proto/a.proto"),
+        ("python -m gen.main 'my file'", "gen/main.py, gen/helper.py, my file"),
+        ("make", "Makefile, tools/lib.sh, tools/urls.txt"),
+        ("cp -r proto out", "proto/a.proto, proto/README"),
+        ("tar -cf out/a.tar .", ", ".join(SCRIPTS)),
+    ],
+)
+def test_what_prepare_names_selects_and_is_in_the_key(repo, imgcheck, command, inputs):
+    config = f'{APP}prepare = {{ run = "{command}", outputs = ["out"] }}'
+    repo.commit({"imgcheck.toml": config, "Dockerfile": "FROM a\nCOPY out /", **SCRIPTS})
+    keys = imgcheck.keys()
+    repo.write({"out/left-by-an-earlier-run": ""})
+    assert imgcheck.keys() == keys
+    repo.commit({"out/left-by-an-earlier-run": None} | {path: f"{text}\n" for path, text in SCRIPTS.items()})
+    assert sorted(reasons(imgcheck)) == sorted(inputs.split(", "))
+    assert imgcheck.keys() != keys
+
+
+def test_an_ignore_rule_selects_a_target_whose_prepare_makes_files(repo, imgcheck):
+    config = APP + 'prepare = { run = "true", outputs = ["out"] }'
+    repo.commit({"imgcheck.toml": config, "Dockerfile": "FROM a\nCOPY out /"})
+    repo.commit({".dockerignore": "out/*.map"})
+    assert reasons(imgcheck) == [".dockerignore"]
+
+
+def test_a_policy_and_what_it_reads_are_inputs(repo, imgcheck):
+    files = {
+        "Dockerfile.rego": "import data.rules.bases\n",
+        "rules/bases.rego": 'allowed := load_json("allowed.json")\n',
+        "allowed.json": "[]",
+    }
+    repo.commit({"imgcheck.toml": APP, "Dockerfile": "FROM a", ".dockerignore": "*", **files})
+    repo.commit({"rules/unused.rego": ""} | {path: f"{text}\n" for path, text in files.items()})
+    assert sorted(reasons(imgcheck)) == sorted(files)
+
+
+@pytest.mark.parametrize(
+    ("step", "rules", "is_copied"),
+    [
+        ("COPY . /", "", True),
+        ("COPY * /", "**/*.md", True),
+        ("RUN --mount=source=.git,target=/git true", "", True),
+        ("COPY . /", ".git", False),
+        ("COPY . /", "*\n!**/*.py", False),
+        ("COPY */pom.xml /", "", False),
+    ],
+)
+def test_a_copied_git_puts_the_commit_and_its_tags_into_the_key(repo, imgcheck, step, rules, is_copied):
+    repo.commit({"imgcheck.toml": APP, "Dockerfile": f"FROM a\n{step}", ".dockerignore": rules})
+    keys = set(imgcheck.keys().values())
+    for command in (("commit", "--allow-empty", "--message=Nothing"), ("tag", "v1"), ("tag", "v0", "HEAD~")):
+        repo.git(*command)
+        keys.update(imgcheck.keys().values())
+    assert len(keys) == (4 if is_copied else 1)
+    notes = imgcheck.plan()["notes"]
+    assert ["every commit" in note and "list it in .dockerignore" in note for note in notes] == [
+        True
+    ] * is_copied
+
+
+def test_the_part_of_a_submodule_that_is_built_is_in_the_key(repo, imgcheck):
+    commit = repo.commit({"Dockerfile": "FROM a\nCOPY . /", "imgcheck.toml": APP})
+    repo.git("update-index", "--add", "--cacheinfo", f"160000,{commit},lib")
+    (repo.root / "lib").mkdir()
+    keys = set()
+    for config in ('context = "lib/a"', 'context = "lib/b"', 'context = "lib/b"\nexclude = ["x"]'):
+        repo.write({"imgcheck.toml": APP + config})
+        keys.update(imgcheck.keys().values())
+    assert len(keys) == 3
+
+
+SECRET = 'secrets.npmrc.file = "app/.npmrc"\n'
+OTHER = '[targets.other]\ndockerfile = "other"\n'
+
+
+@pytest.mark.parametrize("is_there", [True, False])
+@pytest.mark.parametrize(
+    ("step", "settings", "is_refused"),
+    [
+        ("COPY . /app", SECRET, True),
+        ("ADD app/.npm* /", SECRET, True),
+        ("COPY --from=n . /", f'{SECRET}contexts.n = "app"', True),
+        ("COPY app /", f"{OTHER}{SECRET}", True),
+        ("COPY app /", 'ssh = ["default=app/.npmrc"]', True),
+        ("COPY app /", 'secrets.npmrc.file = "link/.npmrc"', True),
+        ("COPY . /app", f'{SECRET}exclude = ["**/.npmrc"]', False),
+        ("COPY --exclude=.npmrc app /", SECRET, False),
+        ("COPY app/a /", SECRET, False),
+        ("COPY . /app", f"{SECRET}secrets.npmrc.allow-in-image = true", False),
+    ],
+)
+def test_a_secrets_file_may_not_be_copied(repo, imgcheck, step, settings, is_refused, is_there):
+    files = {"Dockerfile": f"FROM a\n{step}", "other": "FROM a", "app/a": "", "link": Link("app")}
+    repo.commit({"imgcheck.toml": APP + settings, ".gitignore": ".npmrc", **files})
+    repo.write({"app/.npmrc": "token"} if is_there else {})
+    if is_refused:
+        for command in ("plan", "build"):
+            assert "app/.npmrc is the file of the" in imgcheck.refusal(command)
+    else:
+        assert imgcheck.selected() == {"app"}
