@@ -1,7 +1,7 @@
 """On generated repositories, checkouts and edits, equal keys give equal files and modes in the image.
 
-Each image is also compared with what plain `docker build` makes of an ordinary clone, so that images cannot be
-equal by being equally wrong. KEY_SEEDS=30 tries that many repositories instead of a few.
+Each image is also compared with what plain `docker build` makes of an ordinary clone, so that images cannot
+be equal by being equally wrong. KEY_SEEDS=30 tries that many repositories instead of a few.
 """
 
 import io

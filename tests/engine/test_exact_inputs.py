@@ -19,7 +19,7 @@ LOCAL_FILES = ("-c", "protocol.file.allow=always")
 def test_a_file_that_prepare_unpacks_is_new_though_its_size_and_time_are_not(project, tmp_path):
     settings = """
         prepare = { run = "tar -xf assets.tar", outputs = ["assets"] }
-        checks = [{ file = "/assets/VERSION", mode = "644", expect = "<version>" }, { file = "/assets/empty" }]
+        checks = [{ file = "/assets/VERSION", mode = "644", expect = "<v>" }, { file = "/assets/empty" }]
     """
     for version in ("1.2.3", "1.2.4"):
         (tmp_path / "VERSION").write_text(version)
@@ -29,7 +29,7 @@ def test_a_file_that_prepare_unpacks_is_new_though_its_size_and_time_are_not(pro
             archive.add(tmp_path / "VERSION", "assets/VERSION")
             archive.add(tmp_path, "assets/empty", recursive=False)
         files = {".gitignore": "assets/"}
-        project.app("FROM scratch\nCOPY assets /assets\n", settings.replace("<version>", version), files)
+        project.app("FROM scratch\nCOPY assets /assets\n", settings.replace("<v>", version), files)
         assert project.build()[0]["status"] == "passed"
 
 

@@ -1,4 +1,4 @@
-"""What is published is what the key names: the registry's base image, and no file that is there by accident."""
+"""What is published is what the key names: the registry's base image, and no stray file."""
 
 import json
 import subprocess
