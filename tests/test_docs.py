@@ -49,10 +49,13 @@ def test_every_key_is_described():
 
 
 def test_links_lead_somewhere():
-    for page in PAGES:
+    for page in (*PAGES, ROOT / "CHANGELOG.md"):
         for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / path if path else page
             assert target.exists(), (page, path)
             if anchor:
                 headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
-                assert anchor in [heading.replace(" ", "-") for heading in headings], (page, anchor)
+                assert anchor in [re.sub(r"[^\w-]", "", title.replace(" ", "-")) for title in headings], (
+                    page,
+                    anchor,
+                )

@@ -1,12 +1,14 @@
 """Compares the lock with the bases in use and with their registries, and makes the next lock."""
 
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from typing import Literal
 
 from msgspec import Struct
 
 from imgcheck.arch import host_arch
 from imgcheck.config.config import Config
+from imgcheck.config.loading import parse_config, read_config
 from imgcheck.config.lock import ABSENT, Lock, Use, usual_name
 from imgcheck.errors import ExitCode, ImgcheckError, UsageError, suggest
 from imgcheck.planning.inputs import Inputs
@@ -91,7 +93,7 @@ def survey(reader: InputReader, images: Sequence[str], *, only_missing: bool) ->
     answers = look_up(sorted({use.image for use in asked}), reader.config)
     # What seems unused may be the base of a cell that cannot be read.
     partly_read = any(isinstance(each, UsageError) or each.unreadable for _, each in _read_cells(reader))
-    keep_all = named or only_missing or partly_read
+    keep_all = named or only_missing or partly_read or _is_shared(reader.config)
     pins = {use: digest for use, digest in old.pins.items() if use in used or keep_all}
     entries = [
         Entry(image=use.image, platform=use.platform, status="unused", locked=digest)
@@ -118,6 +120,16 @@ def survey(reader: InputReader, images: Sequence[str], *, only_missing: bool) ->
         lock=Lock(pins=pins, unpinned=old.unpinned),
         trouble=min((error.exit_code for error in errors.values()), default=ExitCode.PASSED),
     )
+
+
+def _is_shared(config: Config) -> bool:
+    """Whether its folder has another configuration, whose bases are in the same lock."""
+    for path in config.folder.glob("*.toml"):
+        with suppress(UsageError):
+            if path.resolve() != config.path.resolve():
+                parse_config(path, read_config(path))
+                return True
+    return False
 
 
 def remarks(reader: InputReader) -> Iterator[str]:

@@ -50,7 +50,26 @@ CASES = {
     "git": ("", {"Dockerfile": "FROM a\nCOPY .git /git\n"}),
     "submodule": ('paths = ["*.c"]', {".dockerignore": "**/[a-c]?.o\n!src/lib/x*"}),
 }
-KEYS = {}
+KEYS = {
+    "plain": "dd98c3b956e4b0c90490cf4812d003e1",
+    "instructions": "8f4954f8790d88d4f549f9c2970b23ff",
+    "unreadable": "9aa1a655a96ad24751031e2f8629a061",
+    "link": "022f3c8ac7c9551fb665c4ce354b0ac2",
+    "argument": "933ebc9d32fb5441db33ae48332e89d5",
+    "credential": "7735b078841d07ae3683a7c566d4e15a",
+    "settings": "01b351479d99bf11bfe5be08a0cf9d81",
+    "checks": "4f9cb4c8807f3f0f6f134b9a9347909c",
+    "parent": "007c63af80751fda70c400de7551924c",
+    "named-context": "50d8317f2aa62f7dd75cf62ed3429759",
+    "paths": "927ee160848adbfb8640e4b524abd1d5",
+    "lock": "e24460514e70101cba3a22de9d6aaf9b",
+    "prepare": "2aa91c1a1b42dfa2767e8a1803f6884a",
+    "policy": "690aeb1b0dc11cc3ce35e4efd9b073c9",
+    "attributes": "f1f287c4c81d6e0e5c1f567a28d6d62f",
+    "onbuild": "b53c8368827bf2ce648a6b094cd6e5ae",
+    "git": "f7633d5df00faf83aeb74ddc6d690c25",
+    "submodule": "677613b7835a519489c68f14f6b23340",
+}
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -213,3 +213,12 @@ def test_a_base_that_was_absent_is_said_to_be_unpinned(repo, imgcheck):
     config = 'targets.app = { dockerfile = "Dockerfile", arches = ["x86_64"] }'
     repo.commit({"imgcheck.toml": config, "Dockerfile": "FROM old", "imgcheck.lock": text})
     assert "did not exist when" in " ".join(imgcheck.plan()["notes"])
+
+
+@pytest.mark.parametrize(("other", "is_kept"), [('targets.b.dockerfile = "b"', True), ("[tool.ruff]", False)])
+def test_pin_keeps_the_entries_of_another_configuration_in_the_folder(repo, imgcheck, other, is_kept):
+    text = Lock(pins={Use("old:latest", "linux/amd64"): digest(1)}).text()
+    files = {"Dockerfile": "FROM scratch", "imgcheck.lock": text, "other.toml": other}
+    repo.commit({"imgcheck.toml": 'targets.app.dockerfile = "Dockerfile"', **files})
+    assert imgcheck("pin").code == 0
+    assert ("old:latest" in (repo.root / "imgcheck.lock").read_text()) == is_kept
