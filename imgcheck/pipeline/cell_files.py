@@ -17,13 +17,10 @@ from imgcheck.pipeline.run_files import RunFiles
 from imgcheck.planning.changes import Comparison
 from imgcheck.planning.checkout import View
 from imgcheck.planning.contexts import Context, Contexts
-from imgcheck.planning.feeds import how_it_is_read
-from imgcheck.planning.ignored_files import is_ignored, swept_in
+from imgcheck.planning.ignored_files import sweeps
 from imgcheck.planning.onbuild import unkeyed
 from imgcheck.planning.policy import policy_files, policy_of
 from imgcheck.planning.sources import fixed_start, matches, taken
-
-_MAX_NAMED = 5
 
 
 class CellFiles:
@@ -38,26 +35,19 @@ class CellFiles:
             source for source in self._inputs.sources if self._contexts.is_folder(source.context)
         ]
 
-    def require_sound(self) -> None:
-        """Raises, before any build, for an input that is not checked out or that should not ship."""
-        contexts, has_ignored = self._contexts, False
-        for path in (self._inputs.target.dockerfile, self._inputs.target.context):
-            self._require_checked_out(contexts.find(path).path, contexts.find(path).entry)
-        for name in dict.fromkeys(source.context for source in self._sources):
-            place = contexts.find(contexts.folder_of(name))
-            self._require_checked_out(place.path, place.entry)
-            if place.entry is not None:
-                has_ignored |= any(is_ignored(listed.entry) for listed in self.context(name).entries)
-        present = [
-            source for source in self._sources if contexts.find(contexts.folder_of(source.context)).entry
-        ]
-        for source, paths in swept_in(contexts, present) if has_ignored else ():
-            named = ", ".join(paths[:_MAX_NAMED]) + f" and {len(paths) - _MAX_NAMED} more" * (
-                len(paths) > _MAX_NAMED
-            )
-            problem = f"git ignores {named}, which would be {how_it_is_read(source, self._inputs.dockerfile)}"
-            setting = f"targets.{self._cell.target}.generated"
-            hint = f"list each in .dockerignore or, if it is meant to ship, in {setting}"
+    def require_checked_out(self) -> None:
+        """Raises, before any build, for a submodule or LFS file that a source takes and the clone lacks."""
+        names = list(dict.fromkeys(source.context for source in self._sources))
+        for path in (self._inputs.target.dockerfile, *map(self._contexts.folder_of, (None, *names))):
+            place = self._contexts.find(path)
+            self._require_present(place.path, place.entry)
+        for name in names:
+            if self._contexts.find(self._contexts.folder_of(name)).entry is not None:
+                self.context(name)
+
+    def require_no_sweeps(self) -> None:
+        """Raises for ignored files that a wider source takes. On a laptop they are only noted."""
+        for problem, hint in sweeps(self._contexts, self._inputs, self._cell.target):
             if self._purpose != "local":
                 raise (Refused if self._purpose == "publish" else UsageError)(problem, hint=hint)
             self.notes.append(f"{problem}; a gate in CI and `publish` refuse that, so {hint}")
@@ -147,7 +137,7 @@ class CellFiles:
             wanted = _paths(context.take(source))
             return any(_paths(files) != wanted for files in found)
 
-    def _require_checked_out(self, path: str, entry: Entry | None) -> None:
+    def _require_present(self, path: str, entry: Entry | None) -> None:
         if entry is not None and entry.mode == SUBMODULE:
             command = "git submodule update --init --recursive"
         elif isinstance(entry, LfsFile) and not entry.is_fetched:
@@ -186,7 +176,7 @@ class CellFiles:
         self, context: Context, sources: Iterable[Source], entries: Sequence[Listed], rules: str
     ) -> Listing:
         for listed in entries:
-            self._require_checked_out(context.from_root(listed.origin), listed.entry)
+            self._require_present(context.from_root(listed.origin), listed.entry)
         return Listing(
             name=ascii(_identity(sources)),
             entries=entries,

@@ -19,7 +19,8 @@ def jobs_for(cells: Iterable[Cell], reader: InputReader, root: Path, purpose: Pu
     for cell in cells:
         files = CellFiles(run_files, cell, purpose)
         if reader.checkout.is_head:
-            files.require_sound()
+            files.require_checked_out()
+            files.require_no_sweeps()
         inputs = reader.inputs(cell.target, cell.arch, cell.variant)
         triggers = {
             context: inputs.parents[parent].triggers
@@ -46,3 +47,10 @@ def jobs_for(cells: Iterable[Cell], reader: InputReader, root: Path, purpose: Pu
             )
         )
     return jobs
+
+
+def require_no_sweeps(cells: Iterable[Cell], reader: InputReader) -> None:
+    """Raises Refused if a source of any cell sweeps in ignored files. It needs no submodule or LFS file."""
+    run_files = RunFiles(reader, reader.config.folder, ())
+    for cell in cells:
+        CellFiles(run_files, cell, "publish").require_no_sweeps()

@@ -1,31 +1,57 @@
 """Finds the files that git ignores and that a wider source would sweep into a build, such as a `.env`."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
+from typing import NamedTuple
 
 from imgcheck.dockerfile.patterns import PatternError
 from imgcheck.dockerfile.recipe import Source
 from imgcheck.git.disk import DiskFile
 from imgcheck.git.trees import LINK, Entry, Folder, walk
 from imgcheck.planning.contexts import Context, Contexts
+from imgcheck.planning.feeds import how_it_is_read
+from imgcheck.planning.inputs import Inputs
 from imgcheck.planning.pathfilter import path_filter
 from imgcheck.planning.sources import taken
+
+_MAX_NAMED = 5
 
 
 def is_ignored(entry: Entry) -> bool:
     return isinstance(entry, DiskFile) and entry.is_ignored
 
 
-def swept_in(contexts: Contexts, sources: Iterable[Source]) -> Iterator[tuple[Source, list[str]]]:
-    """Each source that sweeps in such files, with their paths from the repository's root."""
+class Sweep(NamedTuple):
+    problem: str
+    hint: str
+
+
+def sweeps(contexts: Contexts, inputs: Inputs, target: str) -> Iterator[Sweep]:
+    """One for each source that sweeps in such files. `contexts` has the cell's submodules opened."""
     generated = path_filter(contexts.target.generated, contexts.checkout.folder)
-    for source in sources:
+    for source in inputs.sources:
+        if (
+            not contexts.is_folder(source.context)
+            or contexts.find(contexts.folder_of(source.context)).entry is None
+        ):
+            continue
         if (context := contexts.open(source.context)) is None:
             continue
-        ignored = (path for path, entry in walk(context.take_at_least(source)) if is_ignored(entry))
-        paths = [path for path in map(context.from_root, ignored) if not generated.keeps(path)]
+        ignored = map(context.from_root, _ignored_in(context.take_at_least(source)))
+        paths = sorted(path for path in ignored if not generated.keeps(path))
         if paths and not _names_only_ignored_files(context, source):
-            yield source, sorted(paths)
+            named = ", ".join(paths[:_MAX_NAMED])
+            named += f" and {len(paths) - _MAX_NAMED} more" if len(paths) > _MAX_NAMED else ""
+            yield Sweep(
+                f"git ignores {named}, which would be {how_it_is_read(source, inputs.dockerfile)}",
+                f"list each in .dockerignore or, if it is meant to ship, in targets.{target}.generated",
+            )
+
+
+@lru_cache(maxsize=8192)
+def _ignored_in(files: Folder) -> list[str]:
+    return [path for path, entry in walk(files) if is_ignored(entry)]
 
 
 def _names_only_ignored_files(context: Context, source: Source) -> bool:

@@ -9,7 +9,8 @@ from imgcheck.verifying.launching import PLAIN_COMMAND, Program, launch_for, wit
 from imgcheck.verifying.outcome import CannotRun, Failed
 from imgcheck.verifying.subject import Subject
 
-_STRICT = "(set -o pipefail) 2>/dev/null && set -o pipefail; set -e; "
+_PIPEFAIL = "(set -o pipefail) 2>/dev/null && set -o pipefail; "
+_STRICT = f"{_PIPEFAIL}set -e; "
 """Shares the script's first line, so that the shell's messages keep their line numbers."""
 _POSIX_SHELL = re.compile(r"(?:a|ba|da|k|mk|ya|z)?sh")
 _STOPS_AT_AN_ERROR = re.compile(r"(?:python|pypy|node|ruby|perl|php)[\d.]*")
@@ -17,7 +18,6 @@ _SEVERAL_COMMANDS = re.compile(r"[;|&\n]")
 _TRIAL_STATUS = 42
 _TRIAL = f"{_STRICT}fail() {{ return {_TRIAL_STATUS}; }}; fail; exit 0"
 _SIGPIPE_STATUS = 141
-_ON_SIGPIPE = "; if `head` or `grep -q` closed a pipe early, use `expect` in its place"
 
 
 def check_run(subject: Subject, check: Check) -> None:
@@ -26,18 +26,22 @@ def check_run(subject: Subject, check: Check) -> None:
     else:
         command = (*(subject.image.entrypoint if check.use_entrypoint else ()), *listed(check.run))
 
-    def judge(program: Program) -> None:
+    def judge(program: Program) -> bool:
+        """False if only `pipefail` ended it, for a pipe that `head` or `grep -q` closed early."""
         try:
             code = program.wait()
         except TimedOut:
             raise Failed(f"it did not end within {check.timeout}", program.output().tail) from None
+        if code == _SIGPIPE_STATUS and command[-1].startswith(_PIPEFAIL):
+            return False
         output = program.output()
         if code != check.exit_code:
-            advice = _ON_SIGPIPE if code == _SIGPIPE_STATUS and isinstance(check.run, str) else ""
-            raise Failed(f"it exited with {code}, not {check.exit_code}{advice}", output.tail)
+            raise Failed(f"it exited with {code}, not {check.exit_code}", output.tail)
         output.require("its output", listed(check.expect), listed(check.reject), stop=subject.stop)
+        return True
 
-    with_program(subject, launch_for(subject, check, command), judge)
+    while not with_program(subject, launch_for(subject, check, command), judge):
+        command = (*command[:-1], command[-1].removeprefix(_PIPEFAIL))
 
 
 def _strict_script(subject: Subject, check: Check, script: str) -> str:
