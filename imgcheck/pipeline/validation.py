@@ -129,13 +129,15 @@ def _in_setting(config: Config, setting: str, error: UsageError) -> UsageError:
 
 
 def _validate_patterns(checkout: Checkout) -> None:
-    """Reading a cell does not compile these patterns: a comparison or a check does."""
+    """Reading a cell does not compile these patterns: a comparison, a build or a check does."""
     for name, target in _targets(checkout.config):
+        for key, patterns in (("ignore-paths", target.ignore_paths), ("generated", target.generated)):
+            try:
+                path_filter(patterns, checkout.folder)
+            except UsageError as error:
+                raise _in_setting(checkout.config, f"targets.{name}.{key}", error) from None
         try:
-            path_filter(target.ignore_paths, checkout.folder)
             PatternList(target.allow_foreign)
-        except UsageError as error:
-            raise _in_setting(checkout.config, f"targets.{name}.ignore-paths", error) from None
         except ValueError as error:
             wrong = UsageError(str(error), hint="write it as in a .gitignore")
             raise _in_setting(checkout.config, f"targets.{name}.allow-foreign", wrong) from None

@@ -73,6 +73,7 @@ def propose(repo):
         (LTS + 'dockerfile = "all.Dockerfile"\ntargets.app.secrets.s.file = "VERSION"', "secret"),
         ('publish.tags = ["{variant}-{env.NPM_TOKEN}"]', "looks like a credential"),
         ("targets.app.ignore-paths = ['a\\']", "ignore-paths"),
+        ("targets.app.generated = ['a\\']", "targets.app.generated"),
         ("targets.app.allow-foreign = ['a\\']", "allow-foreign"),
     ],
 )
