@@ -45,7 +45,6 @@ class Job(Struct, frozen=True, kw_only=True):
 
     labels: Mapping[str, str] | None = None
     """Set if it is built to be published. Its base's name and digest are added."""
-    fresh_bases: bool = False
     writes_cache: bool = False
 
     def locked(self, base: Base) -> Base:

@@ -2,7 +2,8 @@
 
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,11 +20,12 @@ from imgcheck.cli.running import run_gate
 from imgcheck.errors import ImgcheckError, Refused, UsageError
 from imgcheck.git.standing import Standing
 from imgcheck.model import Cell, Plan, RunResult, Write
+from imgcheck.pipeline.jobs import require_no_sweeps
 from imgcheck.pipeline.publication import Publication
 from imgcheck.pipeline.releasing import release_of
 from imgcheck.pipeline.timings import now
 from imgcheck.planning.planner import Planned
-from imgcheck.planning.publishable import InputWatch, demand_whole_inputs, publishable
+from imgcheck.planning.publishable import publishable
 from imgcheck.planning.scope import Request
 from imgcheck.planning.stored import demand_planned, reopen
 from imgcheck.planning.workspace import Workspace
@@ -51,17 +53,25 @@ def run_publication(workspace: Workspace, order: Order, env: Env, reproduce: Cal
         event = structs.replace(event, kind=event_kind(order.told.event, "--event: "))
     workspace.config()  # A mistake in it is the user's to mend, and no refusal.
     notes = []
-    try:
+
+    @contextmanager
+    def noting_in_a_dry_run() -> Iterator[None]:
+        try:
+            yield
+        except Refused as refusal:
+            if not order.dry_run:
+                raise
+            notes.append(f"without --dry-run, {refusal.problem}")
+
+    with noting_in_a_dry_run():
         demand_permission(workspace, env, event, order.own_files)
-    except Refused as refusal:
-        if not order.dry_run:
-            raise
-        notes.append(f"without --dry-run, {refusal.problem}")
     standing = Standing(workspace.need_repo("publishing"))
     head, checked_out = standing.checked_out()
     event = structs.replace(event, head=head, branch=event.branch or checked_out)
     reader = reader or find_occasion(workspace, structs.replace(order.told, by_event=False), env)[1]
     wanted = publishable(reader, event, order.request)
+    with noting_in_a_dry_run():
+        require_no_sweeps(wanted.cells, reader)
     if stored and order.plan:
         if stored.event.branch not in (None, event.branch) and not order.dry_run:
             problem = (
@@ -98,9 +108,7 @@ def run_publication(workspace: Workspace, order: Order, env: Env, reproduce: Cal
     if order.dry_run:
         built = publication.pretend_to_build()
     elif publication.missing:
-        demand_whole_inputs(publication.missing, reader, standing)
         publication.check_logins()
-        publication.before_pushing = InputWatch(workspace, reader).demand_unchanged
         plan = structs.replace(plan, cells=publication.cells_for_the_engine())
         flags = order.flags._replace(no_cache=release.fresh_run is not None)
         built, out = run_gate(workspace, Planned(plan, reader, None), flags, reproduce, publication)

@@ -14,7 +14,6 @@ _ASK_SECONDS = 120
 _REMOTE_URL = re.compile(
     r"(?:(?:https?|ssh|git)://)?(?:[^/]*@)?([\w-]+\.[\w.-]+)(?::\d+)?[:/]([\w./~-]+?)(?:\.git)?/?"
 )
-_LFS_POINTER = b"version https://git-lfs"
 
 
 class Standing(History):
@@ -38,20 +37,6 @@ class Standing(History):
             if is_overlooked and self._text("hash-object", "--", name) != fields[2]:
                 return name
         return None
-
-    def not_checked_out(self) -> dict[str, str]:
-        """Tracked paths whose content is not on disk, each with the command that brings it."""
-        found = {}
-        for fields, name in self._index():
-            if fields[1] == "160000" and not (self.repo.root / name / ".git").exists():
-                found[name] = "git submodule update --init --recursive"
-            elif fields[0] in "sS" and not os.path.lexists(self.repo.root / name):
-                found[name] = "git sparse-checkout disable"
-        for name in filter(None, self._text("ls-files", "-z", ":(attr:filter=lfs)").split("\0")):
-            with suppress(OSError), (self.repo.root / name).open("rb") as file:
-                if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
-                    found[name] = "git lfs pull"
-        return found
 
     def is_on(self, commit: str, branch: str) -> bool:
         """Whether the branch has that commit, as the remote has it if it has that branch."""

@@ -10,7 +10,7 @@ from imgcheck.building.job import Job
 from imgcheck.config.schema import Registry
 from imgcheck.engines.builder import Credentials, ImageStore, TransferFailed
 from imgcheck.errors import ImgcheckError
-from imgcheck.model import Cell, Write
+from imgcheck.model import Write
 from imgcheck.publishing.destinations import Destinations
 from imgcheck.publishing.stock import Held, Stock
 from imgcheck.publishing.writer import Writer
@@ -30,13 +30,11 @@ class RegistryCourier:
         stock: Stock,
         destinations: Destinations,
         writer: Writer,
-        before_pushing: Callable[[Cell], None],
     ) -> None:
         self._images = images
         self._stock = stock
         self._destinations = destinations
         self._writer = writer
-        self._before_pushing = before_pushing
 
     def fetch(self, job: Job, tag: str, stop: Stop) -> str | None:
         if (held := self._stock.held.get(job.cell.id)) is None:
@@ -54,7 +52,6 @@ class RegistryCourier:
         return held.reference
 
     def deliver(self, job: Job, tag: str, stop: Stop, *, with_cache: bool) -> str:
-        self._before_pushing(job.cell)
         home = self._stock.homes(job.cell)[0]
         name = f"{home.address}:{self._stock.new_tag(job.cell)}"
 

@@ -35,7 +35,6 @@ class Publication:
     ) -> None:
         """Reads the registries, and raises what would stop the run later, before anything is built."""
         self.notes: list[str] = []
-        self.before_pushing: Callable[[Cell], None] = lambda _: None
         self._config = config
         self._cells = wanted.cells
         self._release = release
@@ -72,12 +71,11 @@ class Publication:
         return structs.replace(
             job,
             labels=image_labels(job.cell, self._release),
-            fresh_bases=self._release.fresh_run is not None,
             writes_cache=self._release.is_default_branch,
         )
 
     def courier(self, images: ImageStore) -> RegistryCourier:
-        return RegistryCourier(images, self._stock, self._destinations, self._writer, self.before_pushing)
+        return RegistryCourier(images, self._stock, self._destinations, self._writer)
 
     def pretend_to_build(self) -> RunResult:
         for cell in self.missing:

@@ -16,6 +16,6 @@ def test_a_cache_whose_name_lacks_a_host_does_not_fail_a_cell_that_was_pushed():
         target=SimpleNamespace(cache=Cache(type="registry", at="acme/cache")),
         writes_cache=True,
     )
-    courier = RegistryCourier(Mock(), stock, destinations, writer, lambda _: None)
+    courier = RegistryCourier(Mock(), stock, destinations, writer)
     assert courier.deliver(job, "tag", Stop(), with_cache=True) == stock.adopt().reference
     assert writer.remarks == ["the cache of app was not written: it is not the name of a repository"]

@@ -76,6 +76,8 @@ def _options(spec: BuildSpec, folder: Path) -> Iterator[str]:
         yield f"--target={spec.stage}"
     if spec.no_cache:
         yield "--no-cache"
+    if spec.pull:
+        yield "--pull=always"
     for option, fields in (("from", spec.cache_from), ("to", spec.cache_to)):
         if fields.get("type") == "registry":
             # Each layer gets a tag of its own there.

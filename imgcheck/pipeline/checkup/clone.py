@@ -1,13 +1,10 @@
 """Whether the clone has the history and the files that a plan needs, or can get them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from imgcheck.git.history import History
 from imgcheck.git.repo import GitError, Repo
-from imgcheck.git.standing import Standing
-from imgcheck.pipeline.checkup.findings import Finding, some
-from imgcheck.pipeline.checkup.project import Need
-from imgcheck.planning.why import holds
+from imgcheck.pipeline.checkup.findings import Finding
 from imgcheck.words import count
 
 _ASK_SECONDS = 30
@@ -31,16 +28,6 @@ def history(repo: Repo | None) -> Iterator[Finding]:
             )
         else:
             yield Finding("git", "ok", f"{shallow}; its remote answers, so more is fetched when needed")
-
-
-def absent_inputs(repo: Repo, needs: Sequence[Need]) -> Iterator[Finding]:
-    feeds = [feed for need in needs for feed in need.inputs.feeds.values()]
-    by_command: dict[str, list[str]] = {}
-    for path, command in Standing(repo).not_checked_out().items():
-        if any(holds(feed, path) for feed in feeds):
-            by_command.setdefault(command, []).append(path)
-    for command, paths in by_command.items():
-        yield Finding("git", "failed", f"an input is not checked out: {some(paths)}", f"run `{command}`")
 
 
 def _why_no_fetch(repo: Repo) -> str | None:

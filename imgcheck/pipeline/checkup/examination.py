@@ -21,8 +21,7 @@ def examine(
     try:
         with open_workspace(config) as workspace:
             project, repo = read_project(workspace, arches, is_named=config is not None), workspace.repo
-            absent = list(clone.absent_inputs(repo, project.needs)) if repo and project.needs else []
-        probes.append(Probe("git", "git", lambda: [*clone.history(repo), *absent]))
+        probes.append(Probe("git", "git", partial(clone.history, repo)))
     except InfrastructureError as error:
         project = Project([failure("git", error)])
     probes += [

@@ -17,8 +17,11 @@ from imgcheck.dockerfile.resolver import Question, resolve
 from imgcheck.errors import UsageError
 from imgcheck.files import at_home
 from imgcheck.git.history import History
+from imgcheck.pipeline.cell_files import CellFiles
 from imgcheck.pipeline.checkup.findings import Finding, failure
+from imgcheck.pipeline.run_files import RunFiles
 from imgcheck.planning.inputs import Inputs
+from imgcheck.planning.planner import cell_at
 from imgcheck.planning.reading import InputReader
 from imgcheck.planning.scope import Request, Spot, spots_in_scope
 from imgcheck.planning.workspace import Workspace
@@ -67,7 +70,8 @@ def read_project(workspace: Workspace, arches: Sequence[str], *, is_named: bool)
     head, branch = History(workspace.repo).checked_out() if workspace.repo else (None, None)
     run = RunValues(env=os.environ, time=datetime.now(timezone.utc), sha=head, branch=branch)
     reader = InputReader(workspace.on_disk(head, config), run)
-    findings, needs = [], []
+    findings, needs, run_files = [], [], RunFiles(reader, config.folder, ())
+    files: list[Finding] = []
     for spot in spots_in_scope(config, Request(arches=arches)):
         try:
             inputs = reader.inputs(*spot)
@@ -81,10 +85,23 @@ def read_project(workspace: Workspace, arches: Sequence[str], *, is_named: bool)
         else:
             needs.append(Need(spot, inputs, reader.checkout.find(inputs.target.dockerfile).text or ""))
             findings += _doubts(inputs)
+            files += _of_files(CellFiles(run_files, cell_at(reader, spot, ()), "gate"))
     if not any(each.status == "failed" for each in findings):
         summary = f"{os.path.relpath(config.path)} gives {count(len(needs), 'cell')}"
         findings.insert(0, Finding("configuration", "ok", summary))
-    return Project(list(dict.fromkeys(findings)), config, needs)
+    one_for_each_fix = {finding.fix: finding for finding in reversed(files)}.values()
+    return Project([*dict.fromkeys(findings), *one_for_each_fix], config, needs)
+
+
+def _of_files(files: CellFiles) -> Iterator[Finding]:
+    try:
+        files.require_checked_out()
+    except UsageError as error:
+        yield failure("git", error)
+    try:
+        files.require_no_sweeps()
+    except UsageError as error:
+        yield failure("git", error, "warning")
 
 
 def _doubts(inputs: Inputs) -> Iterator[Finding]:

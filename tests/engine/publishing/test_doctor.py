@@ -76,7 +76,7 @@ def test_each_fault_is_named_with_its_fix(doctor, site, bed, monkeypatch):
         "imgcheck pin --missing",
         f"docker login {site.gar.host}",
         f"registry failed {hosts[1]}/{site.name}/app does not answer",
-        "not checked out: vendor run `git submodule update",
+        "and is not checked out run `git submodule update",
     ):
         assert part in said
 
