@@ -15,7 +15,7 @@ from html import unescape
 from urllib.parse import unquote
 
 from imgcheck.building.secret_forms import percent_encoded, quoted_forms
-from imgcheck.config.credentials import may_name_credential, names_credential
+from imgcheck.config.credentials import known_tokens, may_name_credential, names_credential
 
 MIN_LENGTH = 8
 _MIN_TOKEN_LENGTH = 20
@@ -48,6 +48,8 @@ _FIELDS = tuple(
         rf"(?:{_QUOTED}|(?P<bare>(?:(?![;,&\s]{{1,3}}[\w.-]{{1,60}}(?:=[^=\s]|: )|\s#)[^\n{{])+))",
     )
 )
+_TOKEN_AS_LOGIN = re.compile(r"""(?i)(?:login|user(?:name)?)["']?[ \t]{0,9}[=:][ \t]{0,9}["']?([\w-]{20,})""")
+_HEX = re.compile(r"[0-9a-f]{32}")
 _SETTING = re.compile(r"(?:\S*:)?[A-Za-z_.-]+(?:\d+[_.-]\w+)*=[^=].*")
 _LOGIN_NAME = re.compile(r"(?i)_?auth|authorization|pwd|npmAuthIdent|BUNDLE_\w+__(?:COM|ORG|NET|IO|DEV)|")
 """Names that only files of settings use for a login. A credential without a name has the empty one."""
@@ -79,7 +81,12 @@ def credentials_of(secret: bytes, names: Sequence[str] = ()) -> set[bytes]:
     """`names` are the secret's id and variable. They tell a lone user name from a lone password."""
     clues = set(map(_clue, names))
     clue = next((each for each in (_Clue.CREDENTIAL, _Clue.PUBLIC) if each in clues), _Clue.LIKELY)
-    return {found for found in _in_bytes(secret, clue, _MAX_DEPTH) if len(found) >= MIN_LENGTH}
+    text = secret.decode(errors="replace")
+    # Some services take a token as the login, so a long value of any name counts if it looks like one.
+    logins = [found[1] for found in _TOKEN_AS_LOGIN.finditer(f"{' '.join(names)}={text}")]
+    tokens = [*known_tokens(text), *(login for login in logins if _is_random(login) or _HEX.search(login))]
+    found = {*_in_bytes(secret, clue, _MAX_DEPTH), *map(str.encode, tokens)}
+    return {credential for credential in found if len(credential) >= MIN_LENGTH}
 
 
 def written_forms(credential: bytes) -> set[bytes]:
@@ -181,6 +188,8 @@ def _in_urls(text: str, depth: int) -> Iterator[bytes]:
 
 
 def _is_credential(value: str, clue: _Clue) -> bool:
+    if clue == _Clue.NONE and _HEX.fullmatch(value):
+        return True
     if clue < _Clue.LIKELY or _NEVER_A_CREDENTIAL.fullmatch(value) or _WORD.fullmatch(value):
         return False
     if _PATH.fullmatch(value):

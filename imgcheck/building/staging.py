@@ -17,6 +17,7 @@ from imgcheck.git.trees import LINK, PROGRAM, Folder, Leaf
 from imgcheck.stopping import Stop
 
 _SLACK_NS = 50_000_000
+_ROOT = Folder(dict, "sha1")
 
 
 class Stager:
@@ -43,11 +44,15 @@ class Stager:
             self._write_leaf(leaf, path, self._written.get(key) if listed.path == listed.origin else None)
             if leaf.mode != LINK and listed.path == listed.origin:
                 written[key] = listed.path
-            if isinstance(leaf, Blob | DiskFile | ConvertedFile) and not _copy_time(listing, listed, path):
-                untrusted.update(os.fsencode(listed.path) + b"\0" + leaf.oid)
-        for listed in listing.entries:
+            if isinstance(leaf, Blob | DiskFile | ConvertedFile):
+                original = _copy_time(listing, listed, path)
+                if not (original and _is_trusted(original, leaf, listing.time_ns)):
+                    untrusted.update(os.fsencode(listed.path) + b"\0" + leaf.oid)
+        # A folder that is renamed brings other files to a path, and changes none of their times.
+        for listed in (Listed("", _ROOT, ""), *listing.entries):
             if isinstance(listed.entry, Folder):
-                _copy_time(listing, listed, folder / listed.path)
+                original = _copy_time(listing, listed, folder / listed.path)
+                untrusted.update(os.fsencode(f"{listed.path}\0{original and original.st_ino}\0"))
         named = folder.rename(top / f"context-{untrusted.hexdigest()[:32]}")
         self._written.update({key: named / path for key, path in written.items()})
         return named
@@ -89,19 +94,24 @@ def _same_name(path: Path) -> UsageError:
     )
 
 
-def _copy_time(listing: Listing, listed: Listed, path: Path) -> bool:
-    """Gives `path` the time of its original, and says whether another content would have another time.
-
-    That holds if the original was last changed by a write, well before imgcheck looked at it. Setting a
-    file's time moves its change time, which no program can set.
-    """
+def _copy_time(listing: Listing, listed: Listed, path: Path) -> os.stat_result | None:
+    """Gives `path` the time of its original in the checkout, and returns the original's status."""
     with suppress(FileNotFoundError, NotADirectoryError):
         original = (listing.origin / listed.origin).lstat()
         os.utime(path, ns=(original.st_mtime_ns, original.st_mtime_ns), follow_symlinks=False)
-        return (
-            (isinstance(listed.entry, LfsFile) or not isinstance(listed.entry, ConvertedFile))
-            and original.st_mtime_ns % 1_000_000_000 != 0  # Some file systems keep only whole seconds.
-            and abs(original.st_ctime_ns - original.st_mtime_ns) < _SLACK_NS
-            and original.st_ctime_ns < listing.time_ns - 2 * _SLACK_NS
-        )
-    return False
+        return original
+    return None
+
+
+def _is_trusted(original: os.stat_result, leaf: Leaf, time_ns: int) -> bool:
+    """Whether another content of the file would have another modification time.
+
+    That holds if the file was last changed by a write, well before imgcheck looked at it. Setting a file's
+    time moves its change time, which no program can set.
+    """
+    return (
+        (isinstance(leaf, LfsFile) or not isinstance(leaf, ConvertedFile))
+        and original.st_mtime_ns % 1_000_000_000 != 0  # Some file systems keep only whole seconds.
+        and abs(original.st_ctime_ns - original.st_mtime_ns) < _SLACK_NS
+        and original.st_ctime_ns < time_ns - 2 * _SLACK_NS
+    )

@@ -8,7 +8,13 @@ from functools import partial
 from msgspec import Struct, structs
 
 from imgcheck.arch import ARCHES
-from imgcheck.config.credentials import MASK, credential_spans, masked, names_credential
+from imgcheck.config.credentials import (
+    MASK,
+    credential_spans,
+    looks_like_credential,
+    masked,
+    names_credential,
+)
 from imgcheck.config.schema import Args, ArgSource, Scalar
 from imgcheck.config.templates import placeholders, reject_unknown, substitute, variables
 from imgcheck.errors import UsageError
@@ -96,6 +102,8 @@ def evaluate_args(
 def given_arg(name: str, value: str, source: ArgSource) -> Arg:
     """An argument whose whole value comes from outside the repository: a variable or `--build-arg`."""
     if _is_named_credential(name, source, source.env):
+        return Arg(value, redacted=MASK)
+    if source.secret is None and any(looks_like_credential(each, value) for each in (name, source.env or "")):
         return Arg(value, redacted=MASK)
     return Arg(value, redacted=None if source.secret is False else _redacted(value, value))
 

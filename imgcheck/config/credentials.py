@@ -28,6 +28,9 @@ _NO_CREDENTIAL = re.compile(
     r"|_(?:file|path|dir|name|ttl|length|version)$|^_google_application_"
 )
 _URL_LOGIN = re.compile(r"""://([^\s:/?#@"'<>\\]*):([^\s/?"<>\\]+)@(?!sha(?:256|512):)""", re.ASCII)
+_URL_TOKEN = re.compile(r"://(?=[\w-]{0,99}\d)([\w-]{20,})@(?!sha(?:256|512):)", re.ASCII)
+_CONNECTION_FIELD = re.compile(r"(?ai);(?:AccountKey|SharedAccessKey|Password|Pwd)=([^\s;]{8,})")
+_RANDOM = re.compile(r"(?=.{0,99}\d)(?=.{0,99}[a-z])[A-Za-z0-9][\w+/=-]{19,}", re.ASCII)
 _URL_FIELD = re.compile(
     r"""(?ai)[?&](?:[\w-]{0,30}(?:token|signature|secret|password|api[_-]?key)|sig)=([^\s&#"'<>\\]+)"""
 )
@@ -61,13 +64,25 @@ def url_credential_spans(text: str) -> Iterator[tuple[int, int]]:
         return
     for login in _URL_LOGIN.finditer(text) if "@" in text else ():
         yield login.start(1 if len(login[1]) > _MAX_USER_NAME else 2), login.end(2)
+    yield from (token.span(1) for token in (_URL_TOKEN.finditer(text) if "@" in text else ()))
     if "?" in text:
         yield from (field.span(1) for field in _URL_FIELD.finditer(text))
 
 
 def credential_spans(text: str) -> list[tuple[int, int]]:
-    """Where the text holds a credential of a URL, a private key, or a token with a well-known prefix."""
-    return [*url_credential_spans(text), *(token.span() for token in _TOKEN.finditer(text))]
+    """Where the text holds a credential of a URL or a connection string, a private key, or a known token."""
+    fields = (field.span(1) for field in _CONNECTION_FIELD.finditer(text))
+    return [*url_credential_spans(text), *fields, *(token.span() for token in _TOKEN.finditer(text))]
+
+
+def known_tokens(text: str) -> list[str]:
+    """The tokens in the text that have a well-known prefix. Private keys and keys' ids are left out."""
+    return [token for token in _TOKEN.findall(text) if not token.startswith(("-----", "AKIA", "ASIA"))]
+
+
+def looks_like_credential(name: str, value: str) -> bool:
+    """For a name that leaves doubt, such as `STRIPE_KEY`, whether the value is long and random."""
+    return may_name_credential(name) and _RANDOM.fullmatch(value) is not None
 
 
 def masked(text: str, spans: list[tuple[int, int]]) -> str:

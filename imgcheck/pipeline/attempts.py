@@ -78,7 +78,7 @@ class Attempts:
         self._stop = stop
         self._on_step = on_step
         self._on_note = on_note
-        self._tactics = Tactics.first(settings.apt, on=job.target.harden_apt)
+        self.tactics = Tactics.first(settings.apt, on=job.target.harden_apt)
         self._build: CellBuild | None = None
         self._watch = AptWatch()
         self._failed: Step | None = None
@@ -96,7 +96,7 @@ class Attempts:
         return self._build.recipe if self._build else None
 
     def give_up_hardening(self, why: str) -> None:
-        self._tactics = structs.replace(self._tactics, on=False)
+        self.tactics = structs.replace(self.tactics, on=False)
         self._on_note(why)
 
     def run(self) -> Verdict | None:
@@ -133,14 +133,12 @@ class Attempts:
 
     def _with_fallbacks(self) -> Verdict | None:
         while (verdict := self._attempt()) and self.hardened and verdict.kind != "no-network":
-            fallback = self._watch.fallback(
-                self._settings.apt, self._tactics, self._failed, self._job.purpose
-            )
+            fallback = self._watch.fallback(self._settings.apt, self.tactics, self._failed, self._job.purpose)
             if not fallback:
                 break
-            if fallback[0].lenient_from < self._tactics.lenient_from:
+            if fallback[0].lenient_from < self.tactics.lenient_from:
                 self._stop.sleep(SOURCE_PATIENCE)
-            self._tactics, note = fallback
+            self.tactics, note = fallback
             self._on_note(note)
         return verdict
 
@@ -154,7 +152,7 @@ class Attempts:
             first = Tactics.first(self._settings.apt, on=True)
             if verdict.kind == "stale-index":
                 first = with_fresh_indexes(first, self._build.recipe.steps, self._failed)
-            self._tactics = structs.replace(first, ipv4=self._tactics.ipv4)
+            self.tactics = structs.replace(first, ipv4=self.tactics.ipv4)
         elif verdict.kind == "stale-index":
             self._no_cache = True
 
@@ -169,7 +167,7 @@ class Attempts:
             name = "prepare"
         else:
             self._build = self._build or CellBuild(self._job, self._shop, self._stop)
-            options = Options(apt=self._settings.apt, tactics=self._tactics, no_cache=self._no_cache)
+            options = Options(apt=self._settings.apt, tactics=self.tactics, no_cache=self._no_cache)
             outcome = self._build.attempt(options, Listener(self._hear, self._step))
             if outcome.passed:
                 return None

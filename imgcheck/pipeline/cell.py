@@ -173,7 +173,9 @@ class CellRun:
             self._image = options.courier.deliver(job, self._tag, stop, with_cache=inline)
         if delays_cache and not verdict:
             self._step("exporting its cache")
-            if why := export_cache(job, built, lineage, self._shop, options.settings, self._redact, stop):
+            assert self._attempts is not None
+            first, settings = self._attempts, options.settings
+            if why := export_cache(job, built, first, lineage, self._shop, settings, self._redact, stop):
                 note(f"the layer cache was not written: {why}")
         return verdict
 

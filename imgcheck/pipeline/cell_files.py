@@ -69,7 +69,7 @@ class CellFiles:
             changes = Comparison(before, now).changes(cell.target, cell.arch, cell.variant)
             path = min((path for change in changes for path in change.paths), default="an input")
         problem = f"{path} changed during the run, and is not among the outputs of `prepare`"
-        hint = "if `prepare` writes it, list it in `outputs`; otherwise leave the work tree alone meanwhile"
+        hint = "if `prepare` writes it, list it in `outputs`, which must lie outside any submodule"
         if self._purpose == "publish" or (self._purpose == "gate" and before.config.settings.registries):
             raise InfrastructureError(problem, hint=hint)
         return f"{problem}; {hint}"

@@ -3,6 +3,7 @@
 from msgspec import structs
 
 from imgcheck.building.job import Job
+from imgcheck.building.secret_marks import has_unmarked_secrets
 from imgcheck.building.secrets import Redactor
 from imgcheck.building.workshop import Workshop
 from imgcheck.config.schema import Settings
@@ -16,6 +17,7 @@ from imgcheck.stopping import Stop
 def export_cache(
     job: Job,
     image: ImageFacts,
+    first: Attempts,
     lineage: Lineage,
     shop: Workshop,
     settings: Settings,
@@ -28,6 +30,8 @@ def export_cache(
     """
     cache = job.target.cache
     assert cache is not None
+    if has_unmarked_secrets(first.recipe, job):
+        return "its steps would run again, and make layers that were not scanned"
     if "mode" not in cache.options:
         if shop.engine.name != "docker" and lineage.has_other_stages:
             return (
@@ -40,6 +44,7 @@ def export_cache(
         attempts = Attempts(
             job, shop, settings, no_cache=False, log=log, stop=stop, on_step=_ignore, on_note=_ignore
         )
+        attempts.tactics = first.tactics  # With other settings for apt, steps would run again.
         verdict = attempts.run()
     # If a step ran again, the tag names another image. The cells built on this one need the checked one.
     shop.engine.images.tag(image.id, shop.tag(job.local_name()))

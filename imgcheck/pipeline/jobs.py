@@ -12,9 +12,7 @@ from imgcheck.planning.reading import InputReader
 
 def jobs_for(cells: Iterable[Cell], reader: InputReader, root: Path, purpose: Purpose = "local") -> list[Job]:
     """`root` is where the configuration's folder lies on disk. Raises for inputs that are unsound."""
-    cells = list(cells)
-    prepares = (reader.config.target(cell.target, cell.variant).prepare for cell in cells)
-    run_files = RunFiles(reader, root, filter(None, prepares))
+    run_files = RunFiles(reader, root)
     jobs = []
     for cell in cells:
         files = CellFiles(run_files, cell, purpose)
@@ -51,6 +49,6 @@ def jobs_for(cells: Iterable[Cell], reader: InputReader, root: Path, purpose: Pu
 
 def require_no_sweeps(cells: Iterable[Cell], reader: InputReader) -> None:
     """Raises Refused if a source of any cell sweeps in ignored files. It needs no submodule or LFS file."""
-    run_files = RunFiles(reader, reader.config.folder, ())
+    run_files = RunFiles(reader, reader.config.folder)
     for cell in cells:
         CellFiles(run_files, cell, "publish").require_no_sweeps()

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -12,8 +12,8 @@ from imgcheck.building.job_files import Listing
 from imgcheck.config.schema import Prepare
 from imgcheck.git.disk import on_disk
 from imgcheck.git.snapshot import with_submodules
-from imgcheck.git.trees import Entry, walk
-from imgcheck.pipeline.prepare_outputs import setting_aside
+from imgcheck.git.trees import Entry
+from imgcheck.pipeline.prepare_outputs import outputs_of, setting_aside
 from imgcheck.planning.checkout import Checkout, View
 from imgcheck.planning.inputs import Inputs
 from imgcheck.planning.reading import InputReader
@@ -22,7 +22,7 @@ from imgcheck.planning.reading import InputReader
 class RunFiles:
     """Hold `lock` around any use of it or of its trees, which are read lazily."""
 
-    def __init__(self, reader: InputReader, folder: Path, prepares: Iterable[Prepare]) -> None:
+    def __init__(self, reader: InputReader, folder: Path) -> None:
         """`folder` is where the configuration's folder lies on disk."""
         self.reader = reader
         self.root = Path(
@@ -30,13 +30,13 @@ class RunFiles:
         )
         self.lock = threading.Lock()
         self.listings: dict[Hashable, Listing] = {}
-        self._outputs = {path for prepare in prepares for path in self._outputs_of(prepare)}
+        self._outputs = outputs_of(reader.checkout)
         self._is_set_aside = False
         self._prepared: dict[Prepare, tuple[InputReader, Mapping[str, Entry | None]]] = {}
         self._checkouts: dict[Hashable, Checkout] = {}
 
     def set_outputs_aside(self, cleanup: ExitStack) -> None:
-        """Those of every `prepare` at once, since two may write into one folder."""
+        """Those of every `prepare` at once, since another run may share them."""
         if not self._is_set_aside:
             self._is_set_aside = True
             cleanup.enter_context(setting_aside(self.reader.checkout.snapshot, self._outputs))
@@ -50,10 +50,9 @@ class RunFiles:
                 path: now.files.at(path)
                 if now.disk and now.committed.at(path)
                 else on_disk(self.root, path, now.files.hash_name, keep_empty=True)
-                for path in self._outputs_of(prepare)
+                for path in map(before.from_root, prepare.outputs)
+                if path in self._outputs
             }
-            for entry in filter(None, made.values()):
-                list(walk(entry))  # Lists them now, before another `prepare` can add to them.
             snapshot = structs.replace(
                 now,
                 files=now.files.graft({path: planned.files.at(path) for path in self._outputs}),
@@ -73,7 +72,3 @@ class RunFiles:
             files = with_submodules(checkout.files(view), checkout.snapshot.store, with_git=inputs.copies_git)
             self._checkouts[view, prepare] = checkout.with_files(files.graft(made))
         return self._checkouts[view, prepare]
-
-    def _outputs_of(self, prepare: Prepare) -> list[str]:
-        paths = map(self.reader.checkout.from_root, prepare.outputs)
-        return [path for path in paths if path.partition("/")[0] != ".."]

@@ -182,7 +182,7 @@ def _arguments(job: Job) -> Iterator[tuple[bytes, _Owner]]:
     for name in sorted(job.secret_args):
         source, value = job.target.args.get(name), os.fsencode(job.args[name])
         is_default = isinstance(source, ArgSource) and source.default == job.args[name]
-        if len(value) >= MIN_LENGTH and not is_default:
+        if value and len(name) + len(value) >= MIN_LENGTH and not is_default:
             # An ordinary word counts only after its name, as the history and ENV write it.
             found = credentials_of(value, ["secret"]) or {os.fsencode(name) + b"=" + value}
             yield from ((credential, _Owner("argument", name)) for credential in found)

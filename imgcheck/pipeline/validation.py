@@ -24,6 +24,7 @@ from imgcheck.config.schema import Cache, Target
 from imgcheck.config.templates import variables
 from imgcheck.errors import UsageError
 from imgcheck.model import Cell, Event, EventKind
+from imgcheck.pipeline.prepare_outputs import outputs_of
 from imgcheck.planning.checkout import Checkout, View
 from imgcheck.planning.keys import KEY_VERSION
 from imgcheck.planning.pathfilter import path_filter
@@ -60,6 +61,7 @@ def validate_config(workspace: Workspace, planned: Planned) -> None:
     )
     reader = InputReader(checkout, run)
     cells = {spot.id: cell_at(reader, spot, ()) for spot in spots_in_scope(config, Request())}
+    outputs_of(checkout)
     _validate_patterns(checkout)
     _validate_structure_tests(checkout)
     for cell in cells.values():

@@ -13,7 +13,7 @@ from imgcheck.planning.inputs import Feed, Role, Setting
 from imgcheck.planning.keys import canonical, feed_id
 from imgcheck.planning.pathfilter import path_filter
 from imgcheck.planning.policy import policy_files, policy_of
-from imgcheck.planning.prepare import files_named_by
+from imgcheck.planning.prepare import files_read_by
 
 _VERBS = {"COPY": "copied", "ADD": "added", "RUN": "mounted"}
 _NOT_LINES_OF_UTF8 = re.compile(r"\0|\r[^\r\n]")
@@ -61,8 +61,13 @@ class FeedFinder:
         if target.paths:
             self._add_paths(context if has_bases else None)
         if target.prepare:
-            files = files_named_by(target.prepare.run, contexts)
-            self.feeds[feed_id("prepare")] = Feed(root="", files=files, why="named by `prepare`")
+            files, tool = files_read_by(target.prepare.run, contexts)
+            self.feeds[feed_id("prepare")] = Feed(root="", files=files, why="read by `prepare`")
+            if tool:
+                self.doubts.append(
+                    f"`prepare` runs {tool}, which may read any file, so every file counts; "
+                    "list what it reads in `paths` to build less often"
+                )
         if (policy := policy_of(contexts)).text is not None:
             self.add_whole("policy", f"{target.dockerfile}.rego", "is the build policy", Role.DECLARED)
             if context:
@@ -129,7 +134,8 @@ class FeedFinder:
     def _add_rules(self, name: str | None) -> None:
         """A context's ignore rules are in the key themselves where the files that they decide on are not."""
         context, target = self.contexts.open(name), self._target
-        label, file = f"what the context {name or target.context} ignores", self._checkout.config_path
+        label = f"what the named context {name} ignores" if name else "what the context ignores"
+        file = self._checkout.config_path
         if context is None:
             own = self.contexts.find(f"{target.dockerfile}.dockerignore").text
             self.settings |= {} if name else {label: Setting("rules", canonical([own, target.exclude]), file)}

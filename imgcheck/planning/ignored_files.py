@@ -1,19 +1,17 @@
 """Finds the files that git ignores and that a wider source would sweep into a build, such as a `.env`."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
-from imgcheck.dockerfile.patterns import PatternError
 from imgcheck.dockerfile.recipe import Source
 from imgcheck.git.disk import DiskFile
-from imgcheck.git.trees import LINK, Entry, Folder, walk
+from imgcheck.git.trees import Entry, Folder, follow, walk
 from imgcheck.planning.contexts import Context, Contexts
 from imgcheck.planning.feeds import how_it_is_read
 from imgcheck.planning.inputs import Inputs
 from imgcheck.planning.pathfilter import path_filter
-from imgcheck.planning.sources import taken
+from imgcheck.planning.sources import fixed_start
 
 _MAX_NAMED = 5
 
@@ -40,7 +38,7 @@ def sweeps(contexts: Contexts, inputs: Inputs, target: str) -> Iterator[Sweep]:
             continue
         ignored = map(context.from_root, _ignored_in(context.take_at_least(source)))
         paths = sorted(path for path in ignored if not generated.keeps(path))
-        if paths and not _names_only_ignored_files(context, source):
+        if paths and not _starts_at_an_ignored_path(context, source):
             named = ", ".join(paths[:_MAX_NAMED])
             named += f" and {len(paths) - _MAX_NAMED} more" if len(paths) > _MAX_NAMED else ""
             yield Sweep(
@@ -54,10 +52,8 @@ def _ignored_in(files: Folder) -> list[str]:
     return [path for path, entry in walk(files) if is_ignored(entry)]
 
 
-def _names_only_ignored_files(context: Context, source: Source) -> bool:
+def _starts_at_an_ignored_path(context: Context, source: Source) -> bool:
     """Such a source, as in `COPY target/*.jar`, is there for what git ignores."""
-    with suppress(PatternError):
-        named = taken(context.whole, source.path, source.wildcards, source.parents, ())
-        files = (entry for _, entry in walk(named) if not isinstance(entry, Folder) and entry.mode != LINK)
-        return all(map(is_ignored, files))
-    return False
+    start = follow(context.whole, fixed_start(source.path)).entry
+    below = walk(start) if start else ()
+    return all(is_ignored(entry) for _, entry in below if not isinstance(entry, Folder))

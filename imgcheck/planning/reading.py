@@ -5,7 +5,8 @@ from functools import cached_property, lru_cache
 from msgspec import structs
 
 from imgcheck.arch import ARCHES, host_arch
-from imgcheck.config.args import KEY_PLACEHOLDER, Arg, RunValues, evaluate_args
+from imgcheck.config.args import KEY_PLACEHOLDER, Arg, RunValues, arg_source, evaluate_args
+from imgcheck.config.credentials import MASK
 from imgcheck.config.lock import LOCK_NAME, Lock, parse_lock
 from imgcheck.config.schema import Apt, Target
 from imgcheck.dockerfile.expansion import UNKNOWN
@@ -83,6 +84,15 @@ class InputReader:
         for each, arg in keyed.items():
             file = contexts.find(arg.file).path if arg.file else self.checkout.config_path
             settings[f"the argument {each}"] = Setting(f"arg {each}", arg.shown, file)
+            source = arg_source(target.args.get(each, ""))
+            if arg.secret and source.default is not None:
+                default = canonical(source.default)
+                settings[f"the default of {each}"] = Setting(f"default {each}", default, file)
+            if arg.shown == MASK and source.secret is None:
+                finder.doubts.append(
+                    f"the argument {each} looks like a credential, so its value is not in the key; "
+                    "give it secret = true or false to settle that"
+                )
         pinning = pins_for(recipe if recipe and _is_rewritten(contexts, args) else None, lock, dockerfile)
         for use, digest in pinning.pins.items():
             settings[f"the digest of {use}"] = Setting(

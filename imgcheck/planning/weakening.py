@@ -130,6 +130,9 @@ def _unguarded(old: Target, new: Target) -> Iterator[str]:
             yield f"the secret {name} is removed or has another source, so nothing guards the former one"
         if before.required and name in new.secrets and not new.secrets[name].required:
             yield f"the secret {name} is no longer required"
+    for agent in old.ssh:
+        if agent.partition("=")[2] and agent not in new.ssh:
+            yield f"the ssh key {agent} is removed or has another file, so nothing guards the former one"
     if matches_more(new.allow_foreign, old.allow_foreign):
         yield "`allow-foreign` exempts more files from the architecture check"
     if matches_more(new.generated, old.generated):

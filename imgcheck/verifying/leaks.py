@@ -3,6 +3,7 @@
 import os
 import posixpath
 import re
+import tarfile
 import tempfile
 import zipfile
 import zlib
@@ -21,7 +22,8 @@ from imgcheck.stopping import Once, Stop
 
 HISTORY = "its history"
 _WHITESPACE = b" \t\r\n"
-_MAX_NESTING = 3
+_MAX_NESTING = 4
+_ZIP_ENTRY = b"PK\x03\x04"
 """Of compressed files within each other, such as a jar in a jar."""
 _CHUNK = 1 << 20
 _GZIP_WINDOW = zlib.MAX_WBITS | 16
@@ -149,12 +151,14 @@ def _in_files(files: Iterator[Member], search: Search, stop: Stop) -> dict[bytes
 
 
 def _in_content(chunks: Iterator[bytes], search: Search, stop: Stop, nesting: int) -> set[bytes]:
-    """For a gzip or zip file, in what it holds."""
+    """For a gzip, tar or zip file, in what it holds."""
     head = next(chunks, b"")
     chunks = _until_stopped(chain([head], chunks), stop)
     if nesting and head.startswith(b"\x1f\x8b\x08"):
         return _in_content(_gunzipped(chunks), search, stop, nesting - 1)
-    if not nesting or not head.startswith(b"PK\x03\x04"):
+    # A program can be a script with a zip file after it.
+    is_zip = head.startswith(_ZIP_ENTRY) or (head.startswith(b"#!") and _ZIP_ENTRY in head)
+    if not nesting or not (is_zip or head[257:262] == b"ustar"):
         return search.in_stream(chunks)
     # A zip file lists its entries at its end.
     with tempfile.SpooledTemporaryFile(8 * _CHUNK) as copy:
@@ -162,7 +166,8 @@ def _in_content(chunks: Iterator[bytes], search: Search, stop: Stop, nesting: in
             copy.write(chunk)
         copy.seek(0)
         found = search.in_stream(_until_stopped(chunks_of(copy), stop))
-        for entry in _zip_entries(copy):
+        copy.seek(0)
+        for entry in _zip_entries(copy) if is_zip else _tar_entries(copy):
             found |= _in_content(entry, search, stop, nesting - 1)
         return found
 
@@ -186,6 +191,19 @@ def _gunzipped(chunks: Iterable[bytes]) -> Iterator[bytes]:
                 return
             rest = reader.unused_data if reader.eof else reader.unconsumed_tail
             reader = zlib.decompressobj(_GZIP_WINDOW) if reader.eof else reader
+
+
+def _tar_entries(file: IO[bytes]) -> Iterator[Iterator[bytes]]:
+    """Those of a damaged archive end where the damage starts."""
+
+    def content(inner: IO[bytes]) -> Iterator[bytes]:
+        with suppress(tarfile.TarError):
+            yield from chunks_of(inner)
+
+    with suppress(tarfile.TarError, ValueError), tarfile.open(fileobj=file, mode="r:") as archive:
+        for member in archive:
+            if member.isreg() and not member.issparse() and (inner := archive.extractfile(member)):
+                yield content(inner)
 
 
 def _zip_entries(file: IO[bytes]) -> Iterator[Iterator[bytes]]:

@@ -6,6 +6,7 @@ import io
 import json
 import random
 import ssl
+import tarfile
 import zipfile
 from pathlib import Path
 from tarfile import TarInfo
@@ -20,6 +21,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 
 from imgcheck.building.secret_credentials import credentials_of, written_forms
 from imgcheck.stopping import Cancelled, Stop
+from imgcheck.verifying import leaks
 from imgcheck.verifying.leaks import Search, _in_files
 
 TOKEN = "9fQ2xLm7Rt4Vb8Kc1Zp5Wd3Hy6Ns0Ja"
@@ -261,3 +263,29 @@ def test_a_large_secret_of_any_shape_is_read(unit, end):
     """A pattern that backtracks would take many minutes on these."""
     secret = f"x{unit * (100_000 // len(unit))}{end}".encode()
     assert sum(map(len, credentials_of(secret, ["build"]))) <= 10 * len(secret)
+
+
+@pytest.mark.parametrize(
+    ("name", "before", "token"),
+    [
+        ("GH_LOGIN", "", f"ghp_{'a1' * 18}"),
+        ("SONAR_LOGIN", "", f"squ_{HEX}"),
+        ("build", "sonar.host=a\nsonar.login=", TOKEN),
+        ("build", "A=b\nHONEYCOMB=", HEX[:32]),
+    ],
+)
+def test_a_token_counts_under_a_name_that_does_not_say_so(name, before, token):
+    assert token.encode() in credentials_of(f"{before}{token}\n".encode(), [name])
+
+
+@pytest.mark.parametrize("launcher", [b"", b"#!/bin/sh\nexec java -jar $0\n"])
+def test_a_jar_is_searched_inside_a_compressed_tar_and_behind_a_launcher(launcher):
+    with zipfile.ZipFile(jar := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("app.properties", f"token={TOKEN}\n" * 9)
+    content = launcher + jar.getvalue()
+    with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w:gz") as archive:
+        (member := tarfile.TarInfo("app.jar")).size = len(content)
+        archive.addfile(member, io.BytesIO(content))
+    assert TOKEN.encode() not in content
+    found = leaks._in_files(iter([(member, io.BytesIO(packed.getvalue()))]), search_for(TOKEN), Stop())
+    assert found == {TOKEN.encode(): "/app.jar"}

@@ -39,9 +39,11 @@ def test_in_ci_prepare_starts_without_earlier_outputs_and_none_is_lost(project):
     prepare = 'prepare = { run = "[ -f out/a ] || echo new > out/a", outputs = ["out"] }\n'
     project.app("FROM scratch\nCOPY out /out\n", prepare + table(checks), {"out/.keep": ""})
     project.repo.write({"out/a": "old", "out/left": "by hand"})
+    project.repo.write({".git/imgcheck-outputs/run-1/out/stranded": "by a killed run"})
     assert_outcomes(project.build(env=CI)[0], checks)
     assert [(project.repo.root / "out" / name).read_text() for name in ("a", "left")] == ["new\n", "by hand"]
-    assert list(project.repo.root.glob(".git/imgcheck*")) == []
+    assert (project.repo.root / "out/stranded").exists()
+    assert list(project.repo.root.glob(".git/imgcheck-outputs/run-*")) == []
 
 
 def test_what_prepare_writes_outside_its_outputs_is_built_with_a_note(project):
@@ -83,6 +85,21 @@ def test_the_context_keeps_its_name_while_times_can_be_trusted(project, monkeypa
         project.build("--engine=docker", code=code)
     assert len(names) == 2
     assert len({os.path.basename(name) for name in names}) == 1  # noqa: PTH119
+
+
+def test_a_renamed_folder_brings_its_own_files_though_their_times_are_equal(project):
+    project.app("FROM scratch\nCOPY conf /conf\n", 'checks = [{ file = "/conf/x", expect = "two" }]')
+    files = [project.repo.root / folder / "x" for folder in ("conf", "next")]
+    project.repo.write({"conf/x": "one", "next/x": "two"})
+    for file in files:
+        os.utime(file, ns=(files[0].stat().st_mtime_ns,) * 2)
+    project.commit({})
+    time.sleep(0.2)
+    project.build(code=1)
+    project.repo.git("rm", "-r", "conf")
+    project.repo.git("mv", "next", "conf")
+    project.commit({})
+    assert project.build()[0]["status"] == "passed"
 
 
 def test_submodules_are_built_whole_or_refused(project, imgcheck, tmp_path):
@@ -137,7 +154,8 @@ SWEEPS = {".gitignore": ".env\ntarget/\n*.whl\n", ".dockerignore": ".git", "libs
         ("COPY src /", "", "src/.env"),
         ("RUN --mount=target=/all true", 'generated = ["target/", "*.whl"]', "src/.env"),
         ("COPY . /", 'exclude = ["**/.env"]', "libs/a.whl, target/a.jar"),
-        ("COPY target/*.jar libs/*.whl src/a /", "", None),
+        ("COPY src/.env* /", "", "src/.env"),
+        ("COPY target/*.jar libs/a.whl src/a /", "", None),
         ("COPY . /", 'generated = ["target/", "*.whl", ".env"]', None),
     ],
 )

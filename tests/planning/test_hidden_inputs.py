@@ -44,7 +44,9 @@ SCRIPTS = {
     [
         ("./tools/fetch.sh", "tools/fetch.sh, tools/lib.sh, tools/urls.txt, VERSION, proto/a.proto"),
         ("python -m gen.main 'my file'", "gen/main.py, gen/helper.py, my file"),
-        ("make", "Makefile, tools/lib.sh, tools/urls.txt"),
+        ("make", ", ".join(SCRIPTS)),
+        ("cd gen && JOBS=2 ./mvnw -q package", ", ".join(SCRIPTS)),
+        ("echo let us go > out/cargo", ""),
         ("cp -r proto out", "proto/a.proto, proto/README"),
         ("tar -cf out/a.tar .", ", ".join(SCRIPTS)),
     ],
@@ -56,8 +58,56 @@ def test_what_prepare_names_selects_and_is_in_the_key(repo, imgcheck, command, i
     repo.write({"out/left-by-an-earlier-run": ""})
     assert imgcheck.keys() == keys
     repo.commit({"out/left-by-an-earlier-run": None} | {path: f"{text}\n" for path, text in SCRIPTS.items()})
-    assert sorted(reasons(imgcheck)) == sorted(inputs.split(", "))
-    assert imgcheck.keys() != keys
+    assert sorted(reasons(imgcheck)) == sorted(filter(None, inputs.split(", ")))
+    assert (imgcheck.keys() != keys) == bool(inputs)
+
+
+def test_paths_say_what_a_build_tool_in_prepare_reads(repo, imgcheck):
+    config = APP + 'prepare = { run = "sh build.sh", outputs = ["out"] }\n'
+    repo.commit({"imgcheck.toml": config, "Dockerfile": "FROM a", "build.sh": "set -e\ncargo build"})
+    assert "runs cargo, which may read any file" in imgcheck.plan()["notes"][0]
+    repo.commit({"imgcheck.toml": config + 'paths = ["src/"]'})
+    repo.commit({"src/a.rs": "", "README.md": "", "build.sh": "cargo build"})
+    assert sorted(reasons(imgcheck)) == ["build.sh", "src/a.rs"]
+
+
+def test_two_commands_may_not_write_one_output(repo, imgcheck):
+    config = APP + 'prepare = { run = "a", outputs = ["dist"] }\n[targets.b]\ndockerfile = "Dockerfile"\n'
+    repo.commit(
+        {"imgcheck.toml": config + 'prepare = { run = "b", outputs = ["dist/b"] }', "Dockerfile": "FROM a"}
+    )
+    for command in ("plan", "build"):
+        assert "two `prepare` commands write dist/b" in imgcheck.refusal(command)
+    repo.commit({"imgcheck.toml": config + 'prepare = { run = "a", outputs = ["dist/b"] }'})
+    assert imgcheck.selected() == {"app", "b"}
+
+
+def test_the_default_of_a_credential_is_in_the_key_and_a_guess_is_noted(repo, imgcheck):
+    for version in (1, 2):
+        config = APP + f'args.API_TOKEN = {{ env = "API_TOKEN", default = "anonymous-v{version}" }}'
+        repo.commit({"imgcheck.toml": config, "Dockerfile": "FROM a\nARG API_TOKEN"})
+    assert reasons(imgcheck) == ["imgcheck.toml"]
+    assert imgcheck.keys(env={"API_TOKEN": "real"}) == imgcheck.keys()
+    assert "API_TOKEN looks like a credential" in imgcheck.plan()["notes"][0]
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "is_masked"),
+    [
+        ("INDEX", "https://<random>@pypi.example.com/acme", True),
+        ("NPM_TOKEN_CI", "<random>", True),
+        ("STRIPE_KEY", "<random>", True),
+        ("STORAGE", "AccountName=a;AccountKey=<random>;Suffix=b", True),
+        ("CACHE_KEY", "<random>", False),
+        ("SORT_KEY", "name", False),
+    ],
+)
+def test_a_value_that_looks_like_a_credential_is_not_in_the_plan(repo, imgcheck, name, value, is_masked):
+    value = value.replace("<random>", "q7Xw2LmZ9pRt4VbN8sKd3HfJ")
+    config = APP + f'args.{name}.env = "{name}"'
+    repo.commit({"imgcheck.toml": config, "Dockerfile": f"FROM a\nARG {name}"})
+    shown = imgcheck.plan(env={name: value})["cells"][0]["args"][name]
+    assert shown == (value.replace("q7Xw2LmZ9pRt4VbN8sKd3HfJ", "***") if is_masked else value)
 
 
 def test_an_ignore_rule_selects_a_target_whose_prepare_makes_files(repo, imgcheck):

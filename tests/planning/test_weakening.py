@@ -102,6 +102,7 @@ NEED_APPROVAL = [
     target("secrets.a.env = 'A'", "secrets.a = { env = 'A', allow-in-image = true }", "allowed in the image"),
     target("secrets.a.env = 'A'", "secrets.a = { env = 'A', required = false }", "no longer required"),
     target("secrets.a.file = '.npmrc'", "", "secret a is removed"),
+    target("ssh = ['a=../key']", "ssh = ['a']", "ssh key a=../key is removed"),
     target("secrets.a.file = '.npmrc'", "secrets.a.file = 'other'", "another source"),
     target("", "args.A = { env = 'A', default = '', secret = false }", "`secret = false`"),
     target(

@@ -70,7 +70,11 @@ def read_project(workspace: Workspace, arches: Sequence[str], *, is_named: bool)
     head, branch = History(workspace.repo).checked_out() if workspace.repo else (None, None)
     run = RunValues(env=os.environ, time=datetime.now(timezone.utc), sha=head, branch=branch)
     reader = InputReader(workspace.on_disk(head, config), run)
-    findings, needs, run_files = [], [], RunFiles(reader, config.folder, ())
+    try:
+        run_files = RunFiles(reader, config.folder)
+    except UsageError as error:
+        return Project([failure("configuration", error)])
+    findings, needs = [], []
     files: list[Finding] = []
     for spot in spots_in_scope(config, Request(arches=arches)):
         try:
