@@ -51,7 +51,7 @@ _FIELDS = tuple(
 _TOKEN_AS_LOGIN = re.compile(r"""(?i)(?:login|user(?:name)?)["']?[ \t]{0,9}[=:][ \t]{0,9}["']?([\w-]{20,})""")
 _HEX = re.compile(r"[0-9a-f]{32}")
 _SETTING = re.compile(r"(?:\S*:)?[A-Za-z_.-]+(?:\d+[_.-]\w+)*=[^=].*")
-_LOGIN_NAME = re.compile(r"(?i)_?auth|authorization|pwd|npmAuthIdent|BUNDLE_\w+__(?:COM|ORG|NET|IO|DEV)|")
+_LOGIN_NAME = re.compile(r"(?i)_?auth|authorization|pwd|npmAuthIdent|")
 """Names that only files of settings use for a login. A credential without a name has the empty one."""
 _PUBLIC_NAME = re.compile(
     r"(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))(?i:(?:public|pub|publishable|cert|certificates?|fingerprint|checksum"
@@ -90,9 +90,10 @@ def credentials_of(secret: bytes, names: Sequence[str] = ()) -> set[bytes]:
 
 
 def written_forms(credential: bytes) -> set[bytes]:
-    """The credential as it is, between the quotes of JSON or a shell, in a URL, and within base64."""
+    """The credential as it is, between the quotes of JSON or a shell, in a URL, in hex and within base64."""
     forms = {credential}
     if len(credential) <= _MAX_ESCAPED_LENGTH:
+        forms.add(credential.hex().encode())
         forms.update(map(os.fsencode, quoted_forms(os.fsdecode(credential))), percent_encoded(credential))
     for shift in range(3):
         # Base64 encodes groups of three bytes, so the letters depend on what comes before.

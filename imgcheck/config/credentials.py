@@ -29,7 +29,11 @@ _NO_CREDENTIAL = re.compile(
 )
 _URL_LOGIN = re.compile(r"""://([^\s:/?#@"'<>\\]*):([^\s/?"<>\\]+)@(?!sha(?:256|512):)""", re.ASCII)
 _URL_TOKEN = re.compile(r"://(?=[\w-]{0,99}\d)([\w-]{20,})@(?!sha(?:256|512):)", re.ASCII)
-_CONNECTION_FIELD = re.compile(r"(?ai);(?:AccountKey|SharedAccessKey|Password|Pwd)=([^\s;]{8,})")
+_FIELD = re.compile(
+    r"(?ai)(?:(?:token|passw(?:or)?d|[;\s]pwd|secret|(?:api|account|access)[_-]?key|_auth)=(?![/$]|[a-z]{1,12}(?!\S))"
+    r"""|\b(?:Bearer|Basic) (?=\S{16}))([^\s;&"']{8,})"""
+)
+"""A credential after its name, as in a connection string, a line of .npmrc or an HTTP header."""
 _RANDOM = re.compile(r"(?=.{0,99}\d)(?=.{0,99}[a-z])[A-Za-z0-9][\w+/=-]{19,}", re.ASCII)
 _URL_FIELD = re.compile(
     r"""(?ai)[?&](?:[\w-]{0,30}(?:token|signature|secret|password|api[_-]?key)|sig)=([^\s&#"'<>\\]+)"""
@@ -48,7 +52,8 @@ _MAX_USER_NAME = 19
 def names_credential(name: str) -> bool:
     """Whether a name such as `NPM_TOKEN` or `apiKey` leaves little doubt that it holds a credential."""
     words = _words(name)
-    return bool(_CREDENTIAL.search(words)) and not _NO_CREDENTIAL.search(words)
+    is_bundlers = re.fullmatch(r"BUNDLE_\w+__(?:COM|ORG|NET|IO|DEV)", name)  # The login for that host.
+    return bool(_CREDENTIAL.search(words) or is_bundlers) and not _NO_CREDENTIAL.search(words)
 
 
 def may_name_credential(name: str) -> bool:
@@ -70,8 +75,8 @@ def url_credential_spans(text: str) -> Iterator[tuple[int, int]]:
 
 
 def credential_spans(text: str) -> list[tuple[int, int]]:
-    """Where the text holds a credential of a URL or a connection string, a private key, or a known token."""
-    fields = (field.span(1) for field in _CONNECTION_FIELD.finditer(text))
+    """Where the text holds a credential in a URL or after its name, a private key, or a known token."""
+    fields = (field.span(1) for field in _FIELD.finditer(text))
     return [*url_credential_spans(text), *fields, *(token.span() for token in _TOKEN.finditer(text))]
 
 
@@ -82,6 +87,8 @@ def known_tokens(text: str) -> list[str]:
 
 def looks_like_credential(name: str, value: str) -> bool:
     """For a name that leaves doubt, such as `STRIPE_KEY`, whether the value is long and random."""
+    if re.search(r"(?i)webhook", name) and "://" in value:
+        return True
     return may_name_credential(name) and _RANDOM.fullmatch(value) is not None
 
 

@@ -91,6 +91,10 @@ class LfsFile(ConvertedFile):
             )
 
     @property
+    def has_pointer(self) -> bool:
+        return self._content_id is not None
+
+    @property
     def is_fetched(self) -> bool:
         return self._content_id is None or self._source() is not None
 

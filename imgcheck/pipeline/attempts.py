@@ -187,7 +187,9 @@ class Attempts:
         def run() -> None:
             self._step("prepare")
             self._job.files.before_prepare(self._shop.cleanup)
-            if status := stream(["sh", "-c", command], self._hear, self._stop, cwd=self._job.root):
+            if status := stream(
+                ["sh", "-c", f"umask 022; {command}"], self._hear, self._stop, cwd=self._job.root
+            ):
                 self._log.say(f"`prepare` exited with {status}")
                 raise _PrepareFailed
 

@@ -13,11 +13,13 @@ from imgcheck.errors import InfrastructureError, Refused, UsageError
 from imgcheck.git.conversion import LfsFile
 from imgcheck.git.trees import SUBMODULE, Entry, Folder, follow, merged, walk
 from imgcheck.model import Cell
+from imgcheck.pipeline.prepare_inputs import require_as_committed, with_ordinary_modes
 from imgcheck.pipeline.run_files import RunFiles
 from imgcheck.planning.changes import Comparison
 from imgcheck.planning.checkout import View
 from imgcheck.planning.contexts import Context, Contexts
 from imgcheck.planning.ignored_files import sweeps
+from imgcheck.planning.keys import feed_id
 from imgcheck.planning.onbuild import unkeyed
 from imgcheck.planning.policy import policy_files, policy_of
 from imgcheck.planning.sources import fixed_start, matches, taken
@@ -57,6 +59,33 @@ class CellFiles:
         if self._purpose != "local":
             with self._run.lock:
                 self._run.set_outputs_aside(cleanup)
+                cleanup.enter_context(with_ordinary_modes(self._run.root, self._read_by_prepare().items()))
+
+    def require_prepare_inputs(self) -> None:
+        """`prepare` reads the work tree itself, so in CI and for publishing that must be as the key says."""
+        if self._inputs.target.prepare and self._purpose != "local":
+            files = self._read_by_prepare()
+            for path, entry in files.items():
+                self._require_present(path, entry)
+            require_as_committed(
+                self._run.root, {path: files[path] for path in files.keys() - self._run.compared}
+            )
+            self._run.compared.update(files)
+
+    def _read_by_prepare(self) -> dict[str, Entry]:
+        """By path from the repository's root, with submodules opened, and without the outputs."""
+        checkout, feeds = self._contexts.checkout, self._inputs.feeds
+        outputs = tuple(f"{checkout.from_root(path)}/" for path in self._inputs.view.outputs)
+        found: dict[str, Entry] = {}
+        for feed in filter(None, (feeds.get(feed_id(kind)) for kind in ("prepare", "paths"))):
+            for path, entry in walk(feed.files):
+                opened = checkout.snapshot.files.at(path) if entry.mode == SUBMODULE else None
+                found.update(walk(opened, path) if opened else [(path, entry)])
+        return {
+            path: entry
+            for path, entry in found.items()
+            if not f"{path}/".startswith(outputs) and ".git" not in path.split("/")
+        }
 
     def after_prepare(self) -> str | None:
         assert self._inputs.target.prepare is not None

@@ -19,6 +19,7 @@ def jobs_for(cells: Iterable[Cell], reader: InputReader, root: Path, purpose: Pu
         if reader.checkout.is_head:
             files.require_checked_out()
             files.require_no_sweeps()
+            files.require_prepare_inputs()
         inputs = reader.inputs(cell.target, cell.arch, cell.variant)
         triggers = {
             context: inputs.parents[parent].triggers

@@ -30,6 +30,8 @@ class RunFiles:
         )
         self.lock = threading.Lock()
         self.listings: dict[Hashable, Listing] = {}
+        self.compared: set[str] = set()
+        """The inputs of `prepare` that have been found on disk as the key names them."""
         self._outputs = outputs_of(reader.checkout)
         self._is_set_aside = False
         self._prepared: dict[Prepare, tuple[InputReader, Mapping[str, Entry | None]]] = {}

@@ -5,6 +5,7 @@ no registry. Main's variables may be missing here or have other values, so a pla
 """
 
 import os
+import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -21,7 +22,7 @@ from imgcheck.config.config import Config
 from imgcheck.config.gitignore import PatternList
 from imgcheck.config.loading import parse_config
 from imgcheck.config.schema import Cache, Target
-from imgcheck.config.templates import variables
+from imgcheck.config.templates import placeholders, variables
 from imgcheck.errors import UsageError
 from imgcheck.model import Cell, Event, EventKind
 from imgcheck.pipeline.prepare_outputs import outputs_of
@@ -44,6 +45,7 @@ Env = dict[str, str]
 _EVENTS_OF_MAIN: tuple[EventKind, ...] = ("push", "schedule", "manual")
 # A variable may hold a word or a port, a host, or a host with a path.
 _PLACEHOLDER_FORMS = ("{}", "{}.test", "{0}.test/{0}")
+_SAME_IN_EVERY_RELEASE = {"target", "variant", "arch", "platform", "branch"}
 
 
 def validate_config(workspace: Workspace, planned: Planned) -> None:
@@ -62,6 +64,7 @@ def validate_config(workspace: Workspace, planned: Planned) -> None:
     reader = InputReader(checkout, run)
     cells = {spot.id: cell_at(reader, spot, ()) for spot in spots_in_scope(config, Request())}
     outputs_of(checkout)
+    _validate_fixed_tags(config)
     _validate_patterns(checkout)
     _validate_structure_tests(checkout)
     for cell in cells.values():
@@ -143,6 +146,17 @@ def _validate_patterns(checkout: Checkout) -> None:
         except ValueError as error:
             wrong = UsageError(str(error), hint="write it as in a .gitignore")
             raise _in_setting(checkout.config, f"targets.{name}.allow-foreign", wrong) from None
+
+
+def _validate_fixed_tags(config: Config) -> None:
+    """A tag that is written once and has no version in it conflicts at the next change of its image."""
+    publish = config.settings.publish
+    for template in (*publish.tags, *publish.nightly_tags) if config.settings.registries else ():
+        if not re.search(r"\d", template) and _SAME_IN_EVERY_RELEASE.issuperset(placeholders(template)):
+            raise UsageError(
+                f"{config.path.name}: the tag {template!r} is written once, and every release would want it",
+                hint="list it under publish.moving-tags, or put {sha8}, {date} or a version into it",
+            )
 
 
 def _validate_structure_tests(checkout: Checkout) -> None:

@@ -1,7 +1,7 @@
 """Which files feed a cell: its Dockerfile's sources, less the ignore rules, and what it declares."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from msgspec import structs
 
@@ -13,9 +13,12 @@ from imgcheck.planning.inputs import Feed, Role, Setting
 from imgcheck.planning.keys import canonical, feed_id
 from imgcheck.planning.pathfilter import path_filter
 from imgcheck.planning.policy import policy_files, policy_of
-from imgcheck.planning.prepare import files_read_by
+from imgcheck.planning.prepare import PrepareInputs, inputs_of
 
 _VERBS = {"COPY": "copied", "ADD": "added", "RUN": "mounted"}
+_COST_OF_GIT = (
+    "the commit, its branch and its tags are in the key, and every commit is built and published anew"
+)
 _NOT_LINES_OF_UTF8 = re.compile(r"\0|\r[^\r\n]")
 
 
@@ -55,19 +58,13 @@ class FeedFinder:
         for named in dict.fromkeys(alike[0].context for alike in by_id.values()):
             self._add_rules(named)
 
-    def add_declared(self, *, has_bases: bool) -> None:
+    def add_declared(self, env: Mapping[str, str], *, has_bases: bool) -> None:
         contexts, target = self.contexts, self._target
         context = contexts.open(None)
         if target.paths:
             self._add_paths(context if has_bases else None)
         if target.prepare:
-            files, tool = files_read_by(target.prepare.run, contexts)
-            self.feeds[feed_id("prepare")] = Feed(root="", files=files, why="read by `prepare`")
-            if tool:
-                self.doubts.append(
-                    f"`prepare` runs {tool}, which may read any file, so every file counts; "
-                    "list what it reads in `paths` to build less often"
-                )
+            self._add_prepare(inputs_of(target.prepare.run, contexts, env))
         if (policy := policy_of(contexts)).text is not None:
             self.add_whole("policy", f"{target.dockerfile}.rego", "is the build policy", Role.DECLARED)
             if context:
@@ -91,6 +88,21 @@ class FeedFinder:
         if place.entry is None or place.entry.mode == SUBMODULE:
             role = Role.CHECKED if role == Role.CHECKED else Role.DECLARED
             self.settings[f"the path {path}"] = Setting(name, path, self._checkout.config_path, role)
+
+    def _add_prepare(self, read: PrepareInputs) -> None:
+        why = "read by `prepare`"
+        self.feeds[feed_id("prepare")] = Feed(root="", files=read.files, why=why)
+        for name, value in read.variables.items():
+            self.settings[f"the variable {name}"] = Setting(f"env {name}", value, self._checkout.config_path)
+        if read.tool:
+            self.doubts.append(
+                f"`prepare` runs {read.tool}, which may read any file, so every file counts; "
+                "list what it reads in `paths` to build less often"
+            )
+        git = self._checkout.files(self.contexts.view).at(".git") if read.reads_history else None
+        if isinstance(git, Folder):
+            self.feeds[feed_id("prepare-git")] = Feed(root=".git", files=git, why=why)
+            self.doubts.append(f"`prepare` reads git's history, so {_COST_OF_GIT}")
 
     def _add_paths(self, context: Context | None) -> None:
         """A base image's ONBUILD may copy them, so which of them `context` has counts too."""
@@ -127,8 +139,7 @@ class FeedFinder:
         if self._checkout.snapshot.store and _has_git(context, files):
             self.copies_git = True
             self.doubts.append(
-                f".git is {why}, so the commit, its branch and its tags are in the key, and every commit "
-                "is built and published anew; unless a step reads .git, list it in .dockerignore"
+                f".git is {why}, so {_COST_OF_GIT}; unless a step reads .git, list it in .dockerignore"
             )
 
     def _add_rules(self, name: str | None) -> None:

@@ -28,6 +28,7 @@ class Sweep(NamedTuple):
 def sweeps(contexts: Contexts, inputs: Inputs, target: str) -> Iterator[Sweep]:
     """One for each source that sweeps in such files. `contexts` has the cell's submodules opened."""
     generated = path_filter(contexts.target.generated, contexts.checkout.folder)
+    setting = f"targets.{target}.generated"
     for source in inputs.sources:
         if (
             not contexts.is_folder(source.context)
@@ -43,7 +44,7 @@ def sweeps(contexts: Contexts, inputs: Inputs, target: str) -> Iterator[Sweep]:
             named += f" and {len(paths) - _MAX_NAMED} more" if len(paths) > _MAX_NAMED else ""
             yield Sweep(
                 f"git ignores {named}, which would be {how_it_is_read(source, inputs.dockerfile)}",
-                f"list each in .dockerignore or, if it is meant to ship, in targets.{target}.generated",
+                f"list each in {context.ignore_file.path} or, if it is meant to ship, in {setting}",
             )
 
 

@@ -1,10 +1,13 @@
-"""The repository's files that a `prepare` command may read, itself or through the scripts that it names."""
+"""The files and variables that a `prepare` command may read, itself or through the scripts that it names."""
 
 import posixpath
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
+from msgspec import Struct
+
+from imgcheck.config.credentials import credential_spans, may_name_credential
 from imgcheck.dockerfile.patterns import PatternError
 from imgcheck.git.conversion import LfsFile
 from imgcheck.git.trees import PROGRAM, Folder, follow, merged
@@ -31,34 +34,70 @@ _BUILD_TOOL = re.compile(
 """A program that finds its inputs by itself."""
 
 
-def files_read_by(command: str, contexts: Contexts) -> tuple[Folder, str | None]:
-    """From the repository's root, less what git ignores and what `prepare` makes.
+_READS_HISTORY = re.compile(
+    r"\bgit\b[^\n;&|]{0,80}\b(?:describe|rev-parse(?! +--show-)|rev-list|log|show(?!-)|(?<!-)(?:tag|branch)"
+    r"|symbolic-ref|archive)\b"
+)
+_OF_THE_MACHINE = re.compile(
+    r"(?:^|_)(?:HOME|\w*PATH|(?:OLD)?PWD|\w*DIR|DIRECTORY|FOLDER|TMP|TEMP|ROOT|WORKSPACE|CACHE|FILE|OUTPUT"
+    r"|SUMMARY|USER|LOGNAME|UID|GID|SHELL|SHLVL|HOSTNAME|HOST|SOCK|PROXY|LANG|LC|TERM|RUNNER|NODE_NAME|JOBS?"
+    r"|NPROC|ATTEMPT)(?:_|$)"
+    r"|^(?:CI|GITHUB_(?:ACTIONS?|ENV)|GITLAB_CI|VIRTUAL_ENV|EXECUTOR_NUMBER|STAGE_NAME)$"
+)
+"""Variables that say where and how a job runs. They differ between the jobs of one pipeline."""
 
-    Any word that is the path of a file or a folder counts, from the command's folder or from the script's.
-    A build tool makes every file count, unless `paths` says what it reads. That tool's name comes second.
+
+class PrepareInputs(Struct, frozen=True, kw_only=True):
+    files: Folder
+    """From the repository's root, less what git ignores and what `prepare` makes."""
+    tool: str | None
+    """The build tool for which `files` holds every file, if there is one."""
+    reads_history: bool
+    variables: dict[str, str]
+
+
+def inputs_of(command: str, contexts: Contexts, env: Mapping[str, str]) -> PrepareInputs:
+    """Any word that is the path of a file or a folder counts, and any that is the name of a variable.
+
+    A path may start at the command's folder or at the script's. A build tool makes every file count, unless
+    `paths` says what it reads.
     """
     checkout = contexts.checkout
     root = checkout.unignored(contexts.view)
     found: dict[str, Folder] = {}
-    scripts = [(command, checkout.folder)]
-    for script, folder in scripts:
-        text = _COMMENT.sub("", script)
-        if not contexts.target.paths and (tool := _BUILD_TOOL.search(text)):
-            return root, tool[1]
+    scripts = [(_COMMENT.sub("", command), checkout.folder)]
+    for text, folder in scripts:
         for path in _paths(text, root, sorted({folder, checkout.folder})):
             if path not in found:
                 with suppress(PatternError):
                     found[path] = taken(root, path, True, False, ())
                     place = follow(root, path)
                     if inner := _script(Place(place.path, place.entry)):
-                        scripts.append((inner, posixpath.dirname(place.path)))
-    return merged([root.holding({}), *found.values()]), None
+                        scripts.append((_COMMENT.sub("", inner), posixpath.dirname(place.path)))
+    text = "\n".join(text for text, _ in scripts)
+    tool = None if contexts.target.paths else _BUILD_TOOL.search(text)
+    secrets = {secret.env for secret in contexts.target.secrets.values()}
+    return PrepareInputs(
+        files=root if tool else merged([root.holding({}), *found.values()]),
+        tool=tool[1] if tool else None,
+        reads_history=_READS_HISTORY.search(text) is not None,
+        variables={
+            name: env[name]
+            for name in sorted(set(re.findall(r"\b[A-Z][A-Z0-9_]+\b", text)) - secrets)
+            if env.get(name) and not _OF_THE_MACHINE.search(name)
+            if not may_name_credential(name) and not credential_spans(env[name])
+        },
+    )
 
 
 def _paths(text: str, root: Folder, folders: Sequence[str]) -> Iterator[str]:
     """From the root. A word whose first name is not in one of `folders` is left out."""
     words = set(_WORD.findall(text)) | set(_QUOTED.findall(text))
-    names = {word.lstrip("/") for word in words} | {f"{word.replace('.', '/')}.py" for word in words}
+    names = {word.lstrip("/") for word in words}
+    # A word may name a module, as in `python -m tools.gen` or `node build`.
+    for word in words:
+        module = word.replace(".", "/")
+        names.update((module, f"{module}.py", f"{word}.js", f"{word}.mjs", f"{word}.ts"))
     # What a variable holds is unknown, so `$HERE/lib.sh` is tried as `lib.sh`.
     names.update(_AFTER_A_VARIABLE.findall(text))
     names = {name for name in names if name.strip("./*?")} | (

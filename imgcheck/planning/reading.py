@@ -71,7 +71,7 @@ class InputReader:
         recipe, unreadable = self._recipe(finder, name, target, args, arch, variant)
         sources = recipe.sources if recipe else [_everything(each) for each in (None, *target.folders)]
         finder.add_sources(sources, dockerfile)
-        finder.add_declared(has_bases=recipe is None or bool(recipe.origins))
+        finder.add_declared(self.run.env, has_bases=recipe is None or bool(recipe.origins))
         if self.checkout.is_head:
             self._secret_files.require_uncopied(contexts, sources, dockerfile)
         parents = {

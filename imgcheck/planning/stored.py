@@ -50,7 +50,7 @@ def demand_planned(cell: Cell, plan: Plan, path: Path) -> None:
     if not any((each.id, each.key) == (cell.id, cell.key) for each in (*plan.cells, *plan.skipped)):
         raise UsageError(
             f"{path}: the inputs of {cell.id} are not those that were planned",
-            hint=f"look for other files with `git status --ignored`, or {_AGAIN}",
+            hint=f"look for other files (`git status --ignored`), git tags or variables, or {_AGAIN}",
         )
 
 

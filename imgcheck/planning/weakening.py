@@ -228,5 +228,7 @@ def _of_settings(old: Config, new: Config) -> Iterator[str]:
         yield "`ci.nightly` is switched off."
     if before.ci.last_successful and not after.ci.last_successful:
         yield "`ci.last-successful` is dropped, so a push that builds nothing can turn a red branch green."
+    if before.registries and (dropped := set(before.publish.branches) - set(after.publish.branches)):
+        yield f"`publish.branches` no longer lists {', '.join(sorted(dropped))}."
     if before.registries and (added := set(after.publish.branches) - set(before.publish.branches)):
         yield f"`publish.branches` lets {', '.join(sorted(added))} publish."

@@ -172,7 +172,10 @@ class Tagger:
             if cause := earlier_keys.difference(tag, found, home, cells, self._release):
                 raise Conflict(f"{problem}: {cause}", hint="give this release a tag of its own")
             return
-        hint = "make a new commit, put {time} into the tag, or give key = false to what varies by run"
+        hint = (
+            "list a tag that should move under moving-tags; otherwise make a new commit, "
+            "put {time} into the tag, or give key = false to what varies by run"
+        )
         raise Conflict(problem, hint=hint)
 
     def _reference(self, tag: Tag, home: Repository, found: Manifest) -> Reference:

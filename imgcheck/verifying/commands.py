@@ -48,14 +48,24 @@ def _strict_script(subject: Subject, check: Check, script: str) -> str:
     """The script, changed so that any command that fails ends it. A shell would report only the last."""
     shell = subject.image.shell
     programs = [posixpath.basename(word) for word in shell]
-    if PLAIN_COMMAND.fullmatch(script):
-        return script
     if any(map(_POSIX_SHELL.fullmatch, programs)):
-        return _STRICT + script
-    if any(map(_STOPS_AT_AN_ERROR.fullmatch, programs)) or not _SEVERAL_COMMANDS.search(script.strip()):
+        return script if PLAIN_COMMAND.fullmatch(script) else _STRICT + script
+    if any(map(_STOPS_AT_AN_ERROR.fullmatch, programs)):
         return script
+
+    def fails(trial: str) -> bool:
+        return (
+            with_program(subject, launch_for(subject, check, (*shell, trial)), Program.wait) == _TRIAL_STATUS
+        )
+
+    if not _SEVERAL_COMMANDS.search(script.strip()):
+        if fails(f"exit {_TRIAL_STATUS}"):
+            return script
+        raise CannotRun(
+            f"the image's SHELL, {shell[0]}, does not report that a command failed: write `run` as a list"
+        )
     # Many images name a script of their own, which sets up an environment and then runs a POSIX shell.
-    if with_program(subject, launch_for(subject, check, (*shell, _TRIAL)), Program.wait) == _TRIAL_STATUS:
+    if fails(_TRIAL):
         return _STRICT + script
     raise CannotRun(
         f"the image's SHELL, {shell[0]}, has no `set -e`, so a command that fails could go unnoticed: "

@@ -104,7 +104,7 @@ def test_a_command_that_fails_is_noticed_whatever_the_shell(project, each_engine
     other = f'[targets.other]\ndockerfile = "Dockerfile"\nstage = "other"\n{checks}'
     project.app(dockerfile, f'stage = "wrapped"\n{checks}{other}')
     statuses = [[check["status"] for check in cell["checks"][1:]] for cell in project.build(code=1)]
-    assert statuses == [["passed", "failed"], ["passed", "skipped"]]
+    assert statuses == [["passed", "failed"], ["skipped", "skipped"]]
 
 
 def test_a_size_is_the_bytes_of_the_files_in_all_layers(project, each_engine):

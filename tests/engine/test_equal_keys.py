@@ -11,11 +11,10 @@ import random
 import shutil
 import subprocess
 import tarfile
-from contextlib import contextmanager
 
 import pytest
 
-from tests.support import Link, WorkRepo
+from tests.support import Link, WorkRepo, umask
 
 PATHS = ["VERSION", "src/a.txt", "src/run.sh", "src/deep/b.txt", "src/deep/c.bat", "docs/d.md", "e.txt"]
 COPIES = ["COPY . /all", "COPY src /src", "ADD VERSION *.txt /top/", "COPY */*.sh link /some/"]
@@ -44,15 +43,6 @@ def edit(repo, rng):
         case "rules":
             repo.write({".dockerignore": ignore_file(rng)})
     repo.commit()
-
-
-@contextmanager
-def umask(mask):
-    before = os.umask(mask)
-    try:
-        yield
-    finally:
-        os.umask(before)
 
 
 def check_out(repo, folder, settings=(), mask=0o022):

@@ -10,7 +10,7 @@ import pytest
 from imgcheck.engines import buildx
 from imgcheck.pipeline import attempts
 from tests.engine.test_checks import assert_outcomes, table
-from tests.support import WorkRepo
+from tests.support import WorkRepo, umask
 
 CI = {"CI": "true"}
 LOCAL_FILES = ("-c", "protocol.file.allow=always")
@@ -44,6 +44,19 @@ def test_in_ci_prepare_starts_without_earlier_outputs_and_none_is_lost(project):
     assert [(project.repo.root / "out" / name).read_text() for name in ("a", "left")] == ["new\n", "by hand"]
     assert (project.repo.root / "out/stranded").exists()
     assert list(project.repo.root.glob(".git/imgcheck-outputs/run-*")) == []
+
+
+def test_in_ci_prepare_reads_the_files_of_an_ordinary_clone_or_is_refused(project, imgcheck, tmp_path):
+    checks = ['file = "/a.sh", mode = "644"', 'file = "/out/new", mode = "644"']
+    command = "mkdir out && : > out/new && tar -cf out/a.tar a.sh out/new"
+    settings = f'prepare = {{ run = "{command}", outputs = ["out"] }}\n{table(checks)}'
+    project.app("FROM scratch\nADD out/a.tar /\n", settings, {"a.sh": "true\n"})
+    (project.repo.root / "a.sh").chmod(0o666)
+    with umask(0o000):
+        assert_outcomes(project.build(env=CI)[0], dict.fromkeys(checks))
+    assert (project.repo.root / "a.sh").stat().st_mode & 0o777 == 0o666
+    project.repo.git("clone", "--config=core.autocrlf=true", ".", tmp_path / "windows")
+    assert "`prepare` reads a.sh, which" in imgcheck.refusal("build", env=CI, cwd=tmp_path / "windows")
 
 
 def test_what_prepare_writes_outside_its_outputs_is_built_with_a_note(project):

@@ -44,6 +44,7 @@ CASES = {
     "paths": ('paths = ["*.md"]', {}),
     "lock": ("", {"imgcheck.lock": LOCK}),
     "prepare": ('prepare = { run = "sh make.sh", outputs = ["src/out"] }', {"make.sh": "true\n"}),
+    "prepare-git": ('prepare.run = "git describe $GOLDEN"', {}),
     "policy": ("", {"Dockerfile.rego": "import data.rules\n", "rules.rego": ""}),
     "attributes": ("", {".gitattributes": "a text=auto eol=crlf ident\n*.md filter=lfs\n"}),
     "onbuild": ("onbuild = true", {".dockerignore": ".git"}),
@@ -64,6 +65,7 @@ KEYS = {
     "paths": "927ee160848adbfb8640e4b524abd1d5",
     "lock": "e24460514e70101cba3a22de9d6aaf9b",
     "prepare": "2aa91c1a1b42dfa2767e8a1803f6884a",
+    "prepare-git": "0d7423ebf595b489282427000ef9956c",
     "policy": "690aeb1b0dc11cc3ce35e4efd9b073c9",
     "attributes": "f1f287c4c81d6e0e5c1f567a28d6d62f",
     "onbuild": "b53c8368827bf2ce648a6b094cd6e5ae",
@@ -77,6 +79,7 @@ def test_a_key_is_what_it_was(repo, imgcheck, monkeypatch, name):
     settings, files = CASES[name]
     for role in ("AUTHOR", "COMMITTER"):
         monkeypatch.setenv(f"GIT_{role}_DATE", "2025-01-31T12:00:00Z")
+    monkeypatch.setenv("GOLDEN", "a")
     repo.commit(FILES | files | {"imgcheck.toml": APP + settings})
     repo.git("tag", "v1")
     if name == "submodule":

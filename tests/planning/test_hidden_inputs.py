@@ -44,6 +44,7 @@ SCRIPTS = {
     [
         ("./tools/fetch.sh", "tools/fetch.sh, tools/lib.sh, tools/urls.txt, VERSION, proto/a.proto"),
         ("python -m gen.main 'my file'", "gen/main.py, gen/helper.py, my file"),
+        ("python3 -m gen", "gen/main.py, gen/helper.py"),
         ("make", ", ".join(SCRIPTS)),
         ("cd gen && JOBS=2 ./mvnw -q package", ", ".join(SCRIPTS)),
         ("echo let us go > out/cargo", ""),
@@ -69,6 +70,27 @@ def test_paths_say_what_a_build_tool_in_prepare_reads(repo, imgcheck):
     repo.commit({"imgcheck.toml": config + 'paths = ["src/"]'})
     repo.commit({"src/a.rs": "", "README.md": "", "build.sh": "cargo build"})
     assert sorted(reasons(imgcheck)) == ["build.sh", "src/a.rs"]
+
+
+@pytest.mark.parametrize(
+    ("command", "keys"),
+    [
+        ("git describe --tags > out/v", 3),
+        ("echo $APP_VERSION > out/v", 2),
+        ("cd $(git rev-parse --show-toplevel); git clone --branch a $HOME/$CI_JOB_ID/$NPM_TOKEN out", 1),
+    ],
+)
+def test_the_history_and_the_variables_that_prepare_reads_are_in_the_key(repo, imgcheck, command, keys):
+    config = f'{APP}prepare = {{ run = "{command}", outputs = ["out"] }}'
+    repo.commit({"imgcheck.toml": config, "Dockerfile": "FROM a\nCOPY out /"})
+    found = set(imgcheck.keys().values())
+    repo.commit()
+    found.update(imgcheck.keys().values())
+    repo.git("tag", "v2")
+    found.update(
+        imgcheck.keys(env=dict.fromkeys(("APP_VERSION", "HOME", "CI_JOB_ID", "NPM_TOKEN"), "2")).values()
+    )
+    assert len(found) == keys
 
 
 def test_two_commands_may_not_write_one_output(repo, imgcheck):
@@ -98,6 +120,10 @@ def test_the_default_of_a_credential_is_in_the_key_and_a_guess_is_noted(repo, im
         ("NPM_TOKEN_CI", "<random>", True),
         ("STRIPE_KEY", "<random>", True),
         ("STORAGE", "AccountName=a;AccountKey=<random>;Suffix=b", True),
+        ("NPMRC", "//host/:_authToken=<random>", True),
+        ("HEADER", "Authorization: Bearer <random>", True),
+        ("BUNDLE_GEMS__EXAMPLE__COM", "<random>", True),
+        ("FLAGS", "-Dtoken=disabled -Dx=<random>", False),
         ("CACHE_KEY", "<random>", False),
         ("SORT_KEY", "name", False),
     ],

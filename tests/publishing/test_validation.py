@@ -150,3 +150,10 @@ def test_it_loads_no_http_client(repo, propose, style):
     listing = subprocess.run(command, cwd=repo.root, capture_output=True, text=True, check=True).stderr
     loaded = {line.rpartition("|")[2].strip() for line in listing.splitlines()}
     assert loaded & {"msgspec", "docker", "requests", "http.client"} == {"msgspec"}
+
+
+@pytest.mark.parametrize(("tag", "code"), [("{variant}-latest", 2), ("{variant}-1.2", 0)])
+def test_a_tag_that_is_written_once_needs_something_that_changes(imgcheck, propose, tag, code):
+    propose(f'publish.tags = ["{tag}"]')
+    ran = imgcheck("plan", "--base=main", env=PULL_REQUEST)
+    assert (ran.code, "moving-tags" in ran.err) == (code, bool(code))
