@@ -16,10 +16,12 @@ def project(repo, monkeypatch):
     repo.commit({"src": "2"})
 
 
-def test_a_plan_is_that_of_the_command(project, imgcheck):
+def test_a_plan_is_that_of_the_command(project, imgcheck, monkeypatch):
+    monkeypatch.setenv("IMGCHECK_RUN", "1")  # Without a run's id, a plan's id depends on the clock.
     plan = api.plan(base="HEAD~1", arches="arm64")
     printed = json.loads(imgcheck("plan", "--base=HEAD~1", "--arch=arm64", "--format=json").out)
     assert [cell.id for cell in plan.cells] == ["app-aarch64-default"]
+    assert plan.event.run == "1"
     assert json.loads(encoder.encode(plan)) | {"time": ""} == printed | {"time": ""}
 
 

@@ -108,7 +108,6 @@ def run_publication(workspace: Workspace, order: Order, env: Env, reproduce: Cal
     if order.dry_run:
         built = publication.pretend_to_build()
     elif publication.missing:
-        publication.check_logins()
         plan = structs.replace(plan, cells=publication.cells_for_the_engine())
         flags = order.flags._replace(no_cache=release.fresh_run is not None)
         built, out = run_gate(workspace, Planned(plan, reader, None), flags, reproduce, publication)

@@ -62,6 +62,8 @@ def run_gate(
     jobs = list(map(publication.dressed, jobs)) if publication else jobs
     for job in jobs:
         check_the_checks(job.target, job.root)
+    if publication:
+        publication.check_logins()
     if flags.out:
         # A later job must not take an earlier run's files for this one's.
         for name in ("results.json", "junit.xml"):

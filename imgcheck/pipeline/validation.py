@@ -64,7 +64,6 @@ def validate_config(workspace: Workspace, planned: Planned) -> None:
     reader = InputReader(checkout, run)
     cells = {spot.id: cell_at(reader, spot, ()) for spot in spots_in_scope(config, Request())}
     outputs_of(checkout)
-    _validate_fixed_tags(config)
     _validate_patterns(checkout)
     _validate_structure_tests(checkout)
     for cell in cells.values():
@@ -75,6 +74,7 @@ def validate_config(workspace: Workspace, planned: Planned) -> None:
         matrix_jobs(built, config, GITHUB_RUNNERS if os.environ.get("GITHUB_ACTIONS") else {})
         if config.settings.registries:
             require_distinct(_placed_tags(reader, structs.replace(event, kind=kind), envs))
+    _validate_fixed_tags(config)
 
 
 def _as_merged(workspace: Workspace, planned: Planned) -> Checkout:

@@ -53,7 +53,7 @@ def test_each_fault_is_named_with_its_fix(doctor, site, bed, monkeypatch):
     monkeypatch.setattr(machine, "LITTLE_BYTES", 1 << 60)
     monkeypatch.setattr(registries, "BASE_SECONDS", 5)
     site.log_in({site.gar.host: auth("me", "s3cret")})
-    app = "[targets.app]\ndockerfile = 'Dockerfile'\nssh = ['git=absent.key']\n"
+    app = "[targets.app]\ndockerfile = 'Dockerfile'\nssh = ['git=../absent.key']\n"
     files = {
         "Dockerfile": "FROM --platform=linux/vax <busybox>\nRUN true\n"
         f"COPY --from={bed.registry.host}/none / /\nCOPY . /",
@@ -70,7 +70,7 @@ def test_each_fault_is_named_with_its_fix(doctor, site, bed, monkeypatch):
         f"cannot RUN on linux/vax, as in app-{HOST}-default install qemu",
         f"docker buildx create --name {site.name}",
         "disk failed",
-        "ssh git has no agent or key create absent.key",
+        "ssh git has no agent or key create ../absent.key",
         f"base failed the digest pinned for {bed.busybox} is gone",
         "none:latest is not in its registry",
         "imgcheck pin --missing",
