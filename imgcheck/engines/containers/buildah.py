@@ -46,7 +46,7 @@ class BuildahRuntime(ToolRuntime):
             return None
         id, config = f"sha256:{found['FromImageID']}", json.loads(found["Config"])
         # It tells a size only to three digits.
-        number, unit = self._described(id, "images", "--json")[0]["size"].split()
+        number, unit = self._tool.listed(id, "Size").split()
         size = round(float(number) * _UNITS[unit])
         layers = config["rootfs"].get("diff_ids")
         return ImageFacts.of(id, config["architecture"], size, layers, config.get("config") or {})

@@ -74,7 +74,7 @@ class ToolImages:
         )
 
     def digest(self, image: str) -> str:
-        return self.tool.run(f"inspect {image}", "images", "--format={{.Digest}}", image).split()[0]
+        return self.tool.listed(image, "Digest")
 
     def _copy(self, verb: str, *args: str, stop: Stop, cwd: Path | None = None) -> str:
         """Returns its last line."""

@@ -38,6 +38,16 @@ class Tool(Struct, frozen=True, kw_only=True):
     def command(self, *args: str) -> list[str]:
         return [self.program, "--log-level=error", *args]
 
+    def listed(self, id: str, field: str) -> str:
+        """A field of `images` for one image. Without `--all`, one that has lost its name can be left out."""
+        options = ("--all", f"--filter=id={id.removeprefix('sha256:')}", f"--format={{{{.{field}}}}}")
+        if not (rows := self.run(f"inspect {id}", "images", *options).strip()):
+            raise InfrastructureError(
+                f"the image {id} is no longer in {self.name}",
+                hint="check that nothing prunes images meanwhile",
+            )
+        return rows.partition("\n")[0].strip()
+
     def run(self, what: str, *args: str) -> str:
         return _run(self.name, what, self.command(*args))
 
