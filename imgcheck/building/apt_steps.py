@@ -31,6 +31,7 @@ _RECURSES = re.compile(
     r"|cp(?: .*)? -(?:[^\WarR]*[arR]|-recursive|-archive)"
 )
 _TAR_FOLDER = re.compile(r"(?<!\S)(?:-\w*C |--directory[ =])(\S+)")
+_COPIES_THE_FOLDER = re.compile(r'"\.?/?(?:etc(?:/apt[^"]*)?/?)?\*?",')
 _SETTING = re.compile(r"""(?<!\S)(\w+)=("[^"]*"|'[^']*'|\S*)""")
 
 
@@ -41,6 +42,8 @@ class _Stage(Struct):
     variables: dict[str, str] = {}
     removed: bool = False
     """Whether a step may have removed the settings' folder, which a later mount would bring back."""
+    has_mounted: bool = False
+    """Whether the settings' folder comes from a step that had the mount."""
 
     def follow(self, step: Step, args: Mapping[str, str]) -> None:
         rest = step.text.partition(" ")[2]
@@ -56,6 +59,8 @@ class Mounting(Struct):
     """The steps that get the mount, if their base image has apt."""
     empties_folder: bool = False
     """Whether another step removes files from the settings' folder, so that a plain build may leave none."""
+    reaches_image: bool = False
+    """Whether the image's own /etc/apt comes from a step that had the mount."""
 
 
 def mounting(recipe: Recipe, job: Job) -> Mounting:
@@ -69,6 +74,8 @@ def mounting(recipe: Recipe, job: Job) -> Mounting:
             stages[step.stage] = deepcopy(stages[step.uses[0] if step.uses else ""])
         stage = stages[step.stage]
         stage.follow(step, job.args)
+        if step.keyword == "COPY" and _COPIES_THE_FOLDER.search(step.text):
+            stage.has_mounted |= any(stages[name].has_mounted for name in step.uses)
         if step.keyword != "RUN" or stage.removed or not (run := runs.get(step.line)):
             continue
         found = _commands_of(run, stage, scripts)
@@ -79,6 +86,9 @@ def mounting(recipe: Recipe, job: Job) -> Mounting:
             result.empties_folder |= bool(removals)
         elif not all(_STARTS_NOTHING.fullmatch(command.program) for command in found):
             result.runs.append(run)
+            stage.has_mounted = True
+    final = next((step.stage for step in reversed(recipe.steps) if step.stage), "")
+    result.reaches_image = stages[final].has_mounted
     return result
 
 

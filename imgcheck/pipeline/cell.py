@@ -229,7 +229,8 @@ class CellRun:
     def _mounted_file(self, attempts: Attempts) -> MountedFile | None:
         if not attempts.hardened or attempts.recipe is None:
             return None
-        return MountedFile(apt.FOLDER, apt.FILE_NAME, mounting(attempts.recipe, self._job).empties_folder)
+        mounts = mounting(attempts.recipe, self._job)
+        return MountedFile(apt.FOLDER, apt.FILE_NAME, mounts.empties_folder or not mounts.reaches_image)
 
     def _verify(self, log: Log, stop: Stop, residue: MountedFile | None) -> ImageFacts:
         job, runtime = self._job, self._shop.engine.runtime

@@ -31,7 +31,7 @@ class MountedFile(Struct, frozen=True):
     folder: str
     name: str
     folder_may_be_empty: bool = False
-    """Whether a step without the mount removes files from the folder."""
+    """Whether an empty folder proves nothing: a step without the mount empties it, or it is the base's."""
 
     def shows_in(self, path: str, head: bytes, rest: IO[bytes] | None) -> bool:
         """Whether the file at `path` is a copy of this one, or an archive or a list that names it."""

@@ -155,3 +155,19 @@ def test_any_text_can_be_read_as_a_script(mounted):
     for _ in range(300):
         script = "".join(chance.choices(pieces, k=40)) + "\n\ntar cf /a.tar /etc"
         assert mounted("COPY script /\nRUN /script", {"script": script}) == [], script
+
+
+@pytest.mark.parametrize(
+    ("last", "reaches"),
+    [
+        ("FROM first", True),
+        ("FROM scratch\nCOPY --from=first / /", True),
+        ("FROM debian\nCOPY --from=first /etc/apt /etc/apt", True),
+        ("FROM debian\nCOPY --from=first /out/ /", False),
+    ],
+)
+def test_a_mount_in_a_stage_that_is_not_shipped_leaves_no_folder_in_the_image(tmp_path, last, reaches):
+    dockerfile = parse(f"FROM debian AS first\nRUN {APT}\n{last}\n")
+    recipe = resolve(dockerfile, Question(platform="linux/amd64"), ["linux/amd64"])
+    job = SimpleNamespace(root=tmp_path, target=Target(dockerfile="Dockerfile"), args={})
+    assert mounting(recipe, job).reaches_image == reaches
