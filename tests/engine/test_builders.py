@@ -47,7 +47,8 @@ def test_only_its_cells_go_to_a_builder_and_a_parent_goes_with_them(project, far
     project.commit({"imgcheck.toml": config, "parent": parent, "child": "FROM parent\n", "made": "<new>"})
     cells = {cell["id"]: cell for cell in project.build()}
 
-    calls = [" ".join(json.loads(line)) for line in (far / "calls").read_text().splitlines()]
+    probe, *calls = (" ".join(json.loads(line)) for line in (far / "calls").read_text().splitlines())
+    assert "--output=type=local" in probe  # The builder is asked about the base image first.
     assert [f"{FOREIGN}-default" in call for call in calls] == [True, True]
     (manifest,) = json.loads((far / "layout/index.json").read_text())["manifests"]
     assert f"/parent:{FOREIGN}-default=oci-layout://" in calls[1]
