@@ -6,11 +6,10 @@ from collections.abc import Iterable, Mapping
 
 from imgcheck.git.conversion import Conversion, converted_file
 from imgcheck.git.objects import Blob, ObjectStore
-from imgcheck.git.repo import ScratchRepo
+from imgcheck.git.repo import Repo, ScratchRepo
 from imgcheck.git.trees import FILE, PROGRAM, Entry, Folder, Leaf
 
 _NAME = ".gitattributes"
-_ATTRIBUTES_FILE = re.compile(rb"(?<=[\0/])\.gitattributes\0")
 _CONVERTS = re.compile(rb"\s(?:eol=crlf|ident\b|working-tree-encoding=|filter=)")
 _ASKED = ("text", "crlf", "eol", "ident", "working-tree-encoding", "filter")
 _NO_VALUE = ("unspecified", "unset", "set")
@@ -18,11 +17,7 @@ _NO_VALUE = ("unspecified", "unset", "set")
 
 def converted_files(store: ObjectStore, tree: Folder, edits: Mapping[str, Entry | None]) -> dict[str, Leaf]:
     """By path, the files of a commit's tree that a checkout converts. `edits` are the work tree's."""
-    listing = b"\0" + store.repo.run("ls-tree", "-r", "-z", "--full-tree", "--name-only", tree.oid.hex())
-    paths = {
-        os.fsdecode(listing[listing.rfind(b"\0", 0, found.start()) + 1 : found.end() - 1])
-        for found in _ATTRIBUTES_FILE.finditer(listing)
-    }
+    paths = store.memo("attribute files", lambda: _AttributeFiles(store.repo)).of(tree)
     paths.update(path for path in edits if path.rpartition("/")[2] == _NAME)
     entries = {path: edits[path] if path in edits else tree.at(path) for path in sorted(paths)}
     rules = tuple(
@@ -32,12 +27,30 @@ def converted_files(store: ObjectStore, tree: Folder, edits: Mapping[str, Entry 
     )
     if not any(_CONVERTS.search(content) for _, content in rules):
         return {}
+    listing = store.repo.run("ls-tree", "-r", "-z", "--full-tree", "--name-only", tree.oid.hex())
     attributes = store.memo(("attributes", rules), lambda: _Attributes(store, rules))
     return {
         path: converted_file(blob, path, conversion)
-        for path, conversion in attributes.conversions(listing.split(b"\0")[1:-1]).items()
+        for path, conversion in attributes.conversions(listing.split(b"\0")[:-1]).items()
         if path not in edits and isinstance(blob := tree.at(path), Blob) and blob.mode in (FILE, PROGRAM)
     }
+
+
+class _AttributeFiles:
+    """Finds a tree's `.gitattributes` files from its difference to the last tree, which is mostly small."""
+
+    def __init__(self, repo: Repo) -> None:
+        self._repo = repo
+        self._last = Folder(dict, repo.hash_name).oid
+        self._paths: set[str] = set()
+
+    def of(self, tree: Folder) -> set[str]:
+        """The paths, along with some at which only an earlier tree has such a file."""
+        options = ("-r", "-z", "--name-only", "--no-renames", self._last.hex(), tree.oid.hex())
+        changed = self._repo.run("diff-tree", *options, "--", f":(top,glob)**/{_NAME}")
+        self._paths.update(filter(None, os.fsdecode(changed).split("\0")))
+        self._last = tree.oid
+        return set(self._paths)
 
 
 class _Attributes:

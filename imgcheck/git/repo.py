@@ -27,7 +27,12 @@ class Repo:
 
     def environment(self) -> dict[str, str]:
         env = {name: value for name, value in os.environ.items() if name not in _LOCATION_VARIABLES}
-        return env | {"LC_ALL": "C", "GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0"}
+        return env | {
+            "LC_ALL": "C",
+            "GIT_OPTIONAL_LOCKS": "0",
+            "GIT_TERMINAL_PROMPT": "0",
+            "GIT_LITERAL_PATHSPECS": "0",
+        }
 
     def git_path(self, name: str) -> Path:
         """Where this clone keeps the file of that name in `.git`."""
