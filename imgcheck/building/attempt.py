@@ -22,7 +22,6 @@ from imgcheck.building.secrets import secret_sources
 from imgcheck.building.shortfalls import as_shortfall
 from imgcheck.building.workshop import Workshop
 from imgcheck.config.schema import Apt
-from imgcheck.config.units import seconds
 from imgcheck.dockerfile.parser import DockerfileError, parse
 from imgcheck.dockerfile.recipe import Base, Recipe, Run
 from imgcheck.dockerfile.resolver import Question, UnknownStageError, has_dockers_syntax, resolve
@@ -158,7 +157,7 @@ class CellBuild:
             labels=labels_for(job, self.recipe, self._errands),
             cache_from={} if options.no_cache else cache_from,
             cache_to=cache_to,
-            stall_seconds=seconds(target.stall_timeout) if target.stall_timeout else None,
+            stall_seconds=target.stall_seconds,
         )
         spec.ignore_file.write_bytes(self._errands.ignore_rules(listing))
         if (policy := job.files.policy()) is not None:

@@ -18,7 +18,6 @@ from imgcheck.building.base_probe import (
 from imgcheck.building.job import Job
 from imgcheck.building.job_files import Listing
 from imgcheck.building.workshop import Workshop
-from imgcheck.config.units import seconds
 from imgcheck.dockerfile.recipe import Base, Recipe
 from imgcheck.dockerfile.rewrite import Edit, naming_image
 from imgcheck.engines.builder import SILENT, BuildSpec, Listener
@@ -104,7 +103,7 @@ class Errands:
         def ask() -> BaseProbe:
             text, args = probe_dockerfile(image, platform, job.undeclared_args)
             spec = self._spec(text, found := self._shop.path("probe"))
-            stall = seconds(job.target.stall_timeout) if job.target.stall_timeout else None
+            stall = job.target.stall_seconds
             try:
                 log = self._build(
                     structs.replace(spec, args=args, pull=pull, network="none", stall_seconds=stall)

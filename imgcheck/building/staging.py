@@ -13,7 +13,7 @@ from imgcheck.git.conversion import ConvertedFile, LfsFile
 from imgcheck.git.disk import DiskFile
 from imgcheck.git.git_directory import GeneratedFile
 from imgcheck.git.objects import Blob
-from imgcheck.git.trees import LINK, PROGRAM, Folder, Leaf
+from imgcheck.git.trees import LINK, Folder, Leaf, permissions_of
 from imgcheck.stopping import Stop
 
 _SLACK_NS = 50_000_000
@@ -74,7 +74,7 @@ class Stager:
             else:
                 with path.open("xb") as file:
                     leaf.copy_to(file)
-                path.chmod(0o755 if leaf.mode == PROGRAM else 0o644)
+                path.chmod(permissions_of(leaf))
         except FileExistsError:
             raise _same_name(path) from None
 

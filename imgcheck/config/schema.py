@@ -120,6 +120,10 @@ class Target(Table, frozen=True, kw_only=True):
             seconds(self.stall_timeout)
 
     @property
+    def stall_seconds(self) -> float | None:
+        return seconds(self.stall_timeout) if self.stall_timeout else None
+
+    @property
     def parents(self) -> dict[str, str]:
         """Named contexts that are other targets."""
         return {

@@ -155,6 +155,11 @@ def blob_id(content: bytes, hash_name: str) -> bytes:
     return hashlib.new(hash_name, b"blob %d\0%s" % (len(content), content)).digest()
 
 
+def permissions_of(entry: Entry) -> int:
+    """Those that a file or a folder has in a clone made under the umask 022."""
+    return 0o755 if entry.mode in (FOLDER, PROGRAM) else 0o644
+
+
 def require_depth(path: str) -> None:
     """Refuses a folder that lies deeper than the walks over a tree can recurse."""
     if path.count("/") >= MAX_DEPTH:

@@ -9,7 +9,7 @@ from imgcheck.errors import UsageError
 from imgcheck.git.conversion import ConvertedFile, LfsFile
 from imgcheck.git.disk import on_disk
 from imgcheck.git.objects import Blob
-from imgcheck.git.trees import FILE, LINK, Entry, Folder
+from imgcheck.git.trees import LINK, Entry, Folder, permissions_of
 
 
 def require_as_committed(root: Path, files: Mapping[str, Entry]) -> None:
@@ -41,10 +41,7 @@ def with_ordinary_modes(root: Path, files: Iterable[tuple[str, Entry]]) -> Itera
             if path and entry.mode != LINK:
                 # A runner may clone as another user than the job's, whose files the job cannot change.
                 with suppress(FileNotFoundError, PermissionError):
-                    mode, wanted = (
-                        stat.S_IMODE((root / path).stat().st_mode),
-                        0o644 if entry.mode == FILE else 0o755,
-                    )
+                    mode, wanted = stat.S_IMODE((root / path).stat().st_mode), permissions_of(entry)
                     if mode & 0o777 != wanted:
                         (root / path).chmod(wanted)
                         restore.callback(_chmod_if_there, root / path, mode)
